@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The versions that the figures in the docs were measured with. The package itself accepts torch 2.11 and newer.
+TORCH ?= torch==2.14.1 torchvision==0.29.1
+
+.PHONY: demo test lint demo-detector
+
+demo: .venv/.runtime
+	$(BIN)/amhr demo
+
+test: .venv/.dev
+	$(BIN)/pytest
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+demo-detector: .venv/.runtime
+	$(BIN)/python -m amhr.detectors.train_demo
+
+.venv/.runtime: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet $(TORCH) --editable .
+	touch $@
+
+.venv/.dev: .venv/.runtime
+	$(BIN)/pip install --quiet --editable '.[dev,onnx]'
+	touch $@

@@ -1,0 +1,1 @@
+"""Run many trials; store and resume them."""

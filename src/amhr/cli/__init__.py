@@ -1,0 +1,1 @@
+"""Parse options, show progress, print results."""

@@ -1,0 +1,20 @@
+"""Open any DATA."""
+
+from pathlib import Path
+
+from amhr.data.dataset import Dataset
+from amhr.data.nwpu import read_nwpu
+from amhr.data.scenes import synthetic_dataset
+from amhr.errors import InputError
+
+DEMO = "builtin:demo"
+
+
+def load_dataset(source: str | Path) -> Dataset:
+    """Open a folder in the NWPU VHR-10 layout, or `builtin:demo`. Images are decoded only when they are used."""
+    if source == DEMO:
+        return synthetic_dataset()
+    folder = Path(source).expanduser()
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give a dataset folder in the NWPU VHR-10 layout, or {DEMO}.")
+    return read_nwpu(folder)

@@ -1,0 +1,1 @@
+"""Detector adapters, the zoo and training."""

@@ -1,0 +1,1 @@
+"""Detections for one image under given faults."""

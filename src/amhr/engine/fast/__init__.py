@@ -1,0 +1,1 @@
+"""The fast engine: only what a fault changes is computed again."""

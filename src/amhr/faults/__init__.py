@@ -1,0 +1,1 @@
+"""Number formats, faults and how they are drawn."""

@@ -1,0 +1,1 @@
+"""Verdicts, mAP and intervals."""

@@ -1,0 +1,67 @@
+"""mAP at IoU 0.5 by COCO's 101-point rule. Boxes are matched once, so that resampling the images is cheap."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from amhr.data.boxes import Boxes, iou
+from amhr.metrics.intervals import Interval, bootstrap
+
+MATCH_IOU = 0.5
+MAX_DETECTIONS = 100  # for each class in each image
+RECALLS = np.linspace(0, 1, 101)
+
+
+def map50(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> tuple[float, Interval] | tuple[None, None]:
+    """Return the mean over the classes that have objects and its bootstrap over images; None without any object."""
+    labels = np.unique(np.concatenate([boxes.labels for boxes in objects]))
+    if not len(labels):
+        return None, None
+    rankings = [_rank(detections, objects, label) for label in labels]
+
+    def mean_precision(drawn: np.ndarray) -> float:
+        values = [ranking.average_precision(drawn) for ranking in rankings if drawn @ ranking.objects]
+        return float(np.mean(values)) if values else np.nan
+
+    return mean_precision(np.ones(len(objects), dtype=np.int64)), bootstrap(mean_precision, len(objects))
+
+
+@dataclass(frozen=True)
+class _Ranking:
+    """One class: each detection's `image` and whether it is a `hit`, best score first, and each image's `objects`."""
+
+    image: np.ndarray
+    hit: np.ndarray
+    objects: np.ndarray
+
+    def average_precision(self, drawn: np.ndarray) -> float:
+        copies = drawn[self.image]
+        hits = np.cumsum(copies * self.hit)
+        precision = hits / np.maximum(np.cumsum(copies), 1)
+        envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
+        return float(envelope[np.searchsorted(hits / (drawn @ self.objects), RECALLS)].mean())
+
+
+def _rank(detections: Sequence[Boxes], objects: Sequence[Boxes], label: int) -> _Ranking:
+    scores, hits, counts = [], [], []
+    for found, truth in zip(detections, objects, strict=True):
+        found, truth = found[found.labels == label], truth[truth.labels == label]
+        found = found[np.argsort(-found.scores, kind="stable")[:MAX_DETECTIONS]]
+        scores.append(found.scores)
+        hits.append(_match(iou(found, truth)))
+        counts.append(len(truth))
+    order = np.argsort(-np.concatenate(scores), kind="stable")
+    image = np.repeat(np.arange(len(objects)), [len(each) for each in scores])
+    return _Ranking(image[order], np.concatenate(hits)[order], np.array(counts))
+
+
+def _match(overlaps: np.ndarray) -> np.ndarray:
+    """Give each detection, in order, the free object that it overlaps most."""
+    hit = np.zeros(len(overlaps), dtype=bool)
+    for row in np.flatnonzero((overlaps >= MATCH_IOU).any(1)):
+        best = overlaps[row].argmax()
+        if overlaps[row, best] >= MATCH_IOU:
+            hit[row] = True
+            overlaps[:, best] = 0
+    return hit

@@ -1,0 +1,1 @@
+"""A plan, and the modules that carry it out."""

@@ -1,0 +1,38 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+import amhr
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    return amhr.load_dataset("builtin:demo")
+
+
+@pytest.fixture
+def detector():
+    return amhr.load_detector("builtin:demo")
+
+
+@pytest.fixture(scope="session")
+def reference_dir():
+    root = os.environ.get("AMHR_REFERENCE_DIR")
+    if not root or not Path(root, "models/ssd300_vgg16.safetensors").exists():
+        pytest.skip("AMHR_REFERENCE_DIR does not hold the reference detector and data")
+    return Path(root)
+
+
+@pytest.fixture(scope="session")
+def nwpu(reference_dir):
+    return amhr.load_dataset(reference_dir / "data/nwpu-vhr10")
+
+
+@pytest.fixture(scope="session")
+def ssd(reference_dir):
+    return amhr.load_detector("torchvision:ssd300_vgg16", weights=reference_dir / "models/ssd300_vgg16.safetensors")
