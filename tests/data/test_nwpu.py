@@ -80,7 +80,9 @@ def test_the_default_split_is_seventy_thirty_and_disjoint(folder):
     assert sorted(names(data.train + data.test)) == names(data.all)
 
 
-@pytest.mark.parametrize("text", ["009\n002\n", "\ufeff009.JPG\r\n\r\n./positive image set/002.jpg\r\n002", "a\\009\n002"])
+@pytest.mark.parametrize(
+    "text", ["009\n002\n", "\ufeff009.JPG\r\n\r\n./positive image set/002.jpg\r\n002", "a\\009\n002"]
+)
 def test_a_split_file_is_honoured_in_its_own_order(folder, text):
     (folder / "test.txt").write_bytes(text.encode())
     data = amhr.load_dataset(folder)

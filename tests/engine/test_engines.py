@@ -47,14 +47,18 @@ def test_they_agree_on_a_non_square_image(detector, scenes):
 
 
 def test_they_agree_that_tmr_masks_exactly_the_protected_kernels(detector, scenes):
-    plan = amhr.Plan(layers={layer.path: {"tmr": list(range(0, layer.kernels, 2))} for layer in find_layers(detector.model)})
+    plan = amhr.Plan(
+        layers={layer.path: {"tmr": list(range(0, layer.kernels, 2))} for layer in find_layers(detector.model)}
+    )
     image = scenes.test[1].image()
     faults, after = agreed_verdicts(as_detector(apply_plan(detector.model, plan)), image, range(30, 31), 300)
     same_faults, _, before = verdicts(FastEngine, detector, image, range(30, 31), 300)
     assert same_faults == faults
     protected = [fault.index[0] % 2 == 0 for fault in faults]
     assert after == [MASKED if masked else verdict for masked, verdict in zip(protected, before, strict=True)]
-    assert {f.replica for f, masked, verdict in zip(faults, protected, before, strict=True) if masked and verdict.sdc01} == {0, 1, 2}
+    assert {
+        f.replica for f, masked, verdict in zip(faults, protected, before, strict=True) if masked and verdict.sdc01
+    } == {0, 1, 2}
 
 
 def test_they_agree_on_the_reference_ssd(ssd, nwpu):

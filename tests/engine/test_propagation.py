@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional as F
@@ -64,7 +64,9 @@ def compare_engines(net, x, trials=40):
             expected = net(x.clone())
         for got, wanted in zip(results.get(trial, golden.outputs), expected, strict=True):
             scale = wanted.float().nan_to_num(0, 0, 0).abs().max().clamp(min=1).item()
-            torch.testing.assert_close(got, wanted, rtol=0, atol=2e-5 * scale, equal_nan=True, msg=lambda m, f=fault: f"{f}: {m}")
+            torch.testing.assert_close(
+                got, wanted, rtol=0, atol=2e-5 * scale, equal_nan=True, msg=lambda m, f=fault: f"{f}: {m}"
+            )
     assert all(torch.equal(golden.goldens[node].table, table) for node, table in kept.items())
     return program
 
@@ -93,7 +95,9 @@ def blocks(draw):
     if kind == "avg":
         count_padding = draw(st.booleans())
         return lambda: nn.AvgPool2d(kernel, stride, padding, ceil_mode, count_padding)
-    return draw(st.sampled_from([lambda: nn.ReLU(inplace=True), nn.ReLU6, nn.LeakyReLU, nn.SiLU, nn.Hardswish, batch_norm]))
+    return draw(
+        st.sampled_from([lambda: nn.ReLU(inplace=True), nn.ReLU6, nn.LeakyReLU, nn.SiLU, nn.Hardswish, batch_norm])
+    )
 
 
 def batch_norm():
@@ -103,7 +107,7 @@ def batch_norm():
     return norm
 
 
-@settings(max_examples=120)
+@settings(max_examples=120, phases=[Phase.generate])  # shrinking would capture thousands of graphs
 @given(st.lists(blocks(), min_size=2, max_size=5), pairs(5, 19), st.booleans(), st.integers(0, 1000))
 def test_random_networks(builders, size, channels_last, seed):
     torch.manual_seed(seed)
@@ -143,10 +147,14 @@ def position_dependent(x, a, b):
 
 WINDOWED = {
     "in-place residual": lambda: Net(in_place_residual, conv(), conv(), conv()),
-    "branches joined": lambda: Net(lambda x, a, b, c: c(torch.cat([(y := a(x))[:, :1], b(y)[:, 1:]], 1)), conv(), conv(), conv()),
+    "branches joined": lambda: Net(
+        lambda x, a, b, c: c(torch.cat([(y := a(x))[:, :1], b(y)[:, 1:]], 1)), conv(), conv(), conv()
+    ),
     "channel normalisation": lambda: Net(lambda x, a, b: b(F.normalize(a(x))), conv(), conv()),
     "same padding": lambda: Net(lambda x, a, b: b(a(x)), conv(), conv(4, padding="same")),
-    "depthwise with a multiplier": lambda: Net(lambda x, a, b: b(a(x)), conv(), nn.Conv2d(WIDTH, 2 * WIDTH, 3, groups=WIDTH)),
+    "depthwise with a multiplier": lambda: Net(
+        lambda x, a, b: b(a(x)), conv(), nn.Conv2d(WIDTH, 2 * WIDTH, 3, groups=WIDTH)
+    ),
     "an output that nothing reads": lambda: Net(lambda x, a, b: (b(x), a(x))[1], conv(), conv()),
     "a mask": lambda: Net(lambda x, a, b: (b(y := a(x)), y > 0.5), conv(), conv()),
 }
@@ -162,7 +170,9 @@ PARTLY_DENSE = {
     "a tuple from an unknown op": lambda: Net(lambda x, a, b: b(a(x).cummax(3)[0]), conv(), conv()),
     "a linear layer": lambda: Net(lambda x, a, b: b(a(x).flatten(2).transpose(1, 2)), conv(), nn.Linear(WIDTH, 3)),
     "a transposed convolution": lambda: Net(lambda x, a, b: b(a(x)), conv(), nn.ConvTranspose2d(WIDTH, 2, 2, 2)),
-    "weights from the image": lambda: Net(lambda x, a, b: b(F.conv2d(x, a(x)[..., :1, :1].expand(4, 4, 1, 1))), conv(), conv()),
+    "weights from the image": lambda: Net(
+        lambda x, a, b: b(F.conv2d(x, a(x)[..., :1, :1].expand(4, 4, 1, 1))), conv(), conv()
+    ),
 }
 
 
@@ -185,7 +195,12 @@ def test_a_fault_in_a_faint_channel_is_not_taken_for_rounding():
 
 
 @pytest.mark.parametrize(
-    "wiring", [lambda x, a: a(x) if x.sum() > 0 else x, lambda x, a: (y := a(x))[y > 0], lambda x, a: a(x).as_strided((3,), (2,))]
+    "wiring",
+    [
+        lambda x, a: a(x) if x.sum() > 0 else x,
+        lambda x, a: (y := a(x))[y > 0],
+        lambda x, a: a(x).as_strided((3,), (2,)),
+    ],
 )
 def test_what_cannot_be_captured_points_to_the_reference_engine(wiring):
     net = Net(wiring, conv())

@@ -32,6 +32,11 @@ def test_a_fault_does_not_depend_on_how_the_trials_are_batched():
 def test_seed_stream_and_image_each_give_fresh_faults():
     draws = [
         tuple(sampler.draw(SHAPES, image, range(20)))
-        for sampler, image in [(SAMPLER, 0), (SAMPLER, 1), (replace(SAMPLER, seed=1), 0), (replace(SAMPLER, stream=1), 0)]
+        for sampler, image in [
+            (SAMPLER, 0),
+            (SAMPLER, 1),
+            (replace(SAMPLER, seed=1), 0),
+            (replace(SAMPLER, stream=1), 0),
+        ]
     ]
     assert len(set(draws)) == 4

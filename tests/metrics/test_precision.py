@@ -24,7 +24,9 @@ def coco_map50(detections, objects):
         {
             "images": [{"id": image + 1} for image in range(len(objects))],
             "categories": [{"id": label} for label in (1, 2, 3)],
-            "annotations": [each | {"id": n, "area": 1, "iscrowd": 0} for n, each in enumerate(annotations(objects), 1)],
+            "annotations": [
+                each | {"id": n, "area": 1, "iscrowd": 0} for n, each in enumerate(annotations(objects), 1)
+            ],
         }
     )
     scorer = COCOeval_faster(truth, truth.loadRes(annotations(detections)), "bbox")

@@ -68,7 +68,7 @@ SearchTrials = Annotated[
     int | None,
     Option(
         help="Trials in the campaign that scores the plans.",
-        show_default=f"twice --trials, at least {settings.MIN_SEARCH_TRIALS}",
+        show_default=f"3 × --trials, at least {settings.MIN_SEARCH_TRIALS}",
         rich_help_panel=_SEARCH,
     ),
 ]

@@ -24,6 +24,11 @@ TAU = 0.01
 HIDDEN = 300
 REPLAY_EPISODES = 100
 BASELINE_RATE = 0.5
+INPUT_WEIGHT_SPREAD = 1.5
+MARGIN = 0.002
+
+# A transition: state, ceiling, action, next state, next ceiling, whether there is a next state, reward.
+_COLUMNS = [STATE_SIZE, 1, 1, STATE_SIZE, 1, 1, 1]
 
 
 @dataclass(frozen=True)
@@ -39,25 +44,27 @@ def train(
 ) -> Training:
     rng = np.random.default_rng(seed)
     agent = Agent(seed)
-    replay = torch.empty(0, 2 * STATE_SIZE + 3)  # rows of state, action, reward, next state, whether there is one
+    replay = torch.empty(0, sum(_COLUMNS))
     rewards: list[float] = []
     choices: list[Counts] = []
     for number in range(episodes):
-        episode, states, actions = Episode(problem), [], []
+        episode, steps = Episode(problem), []
         while not episode.done:
-            states.append(episode.state())
+            state, ceiling = episode.state(), episode.ceiling()
             if number < WARM_UP:
                 action = rng.random()
             else:
-                action = truncated_normal(agent.act(states[-1]), SIGMA * SIGMA_DECAY ** (number - WARM_UP), rng)
-            actions.append(episode.step(action))
+                action = truncated_normal(agent.act(state) * ceiling, SIGMA * SIGMA_DECAY ** (number - WARM_UP), rng)
+            steps.append([*state, ceiling, episode.step(action)])
         rewards.append(reward(episode.counts))
         choices.append(episode.counts)
 
-        replay = torch.cat([replay, _transitions(states, actions, rewards[-1])])[-REPLAY_EPISODES * len(states) :]
+        replay = torch.cat([replay, _transitions(np.array(steps), rewards[-1])])[-REPLAY_EPISODES * len(steps) :]
         if number >= WARM_UP:
-            for _ in states:
-                agent.update(replay[rng.integers(len(replay), size=BATCH)], float(np.std(rewards[:WARM_UP])) or 1.0)
+            # SDC rates can differ by less than the critic's own jitter, so it learns them in units of their spread.
+            unit = max(np.std(rewards[-REPLAY_EPISODES:]), 0.01 * np.ptp(rewards)) if np.ptp(rewards) else 1
+            for _ in steps:
+                agent.update(replay[rng.integers(len(replay), size=BATCH)], float(unit))
         progress("Training the agent", number + 1, episodes)
     return Training(choices[int(np.argmax(rewards))], rewards)
 
@@ -68,18 +75,24 @@ def truncated_normal(mean: float, sigma: float, rng: np.random.Generator) -> flo
     return float(np.clip(mean + sigma * ndtri(rng.uniform(ndtr(-mean / sigma), ndtr((1 - mean) / sigma))), 0, 1))
 
 
-def _transitions(states: list[np.ndarray], actions: list[float], reward: float) -> Tensor:
+def _transitions(steps: np.ndarray, reward: float) -> Tensor:
     """Every transition carries the episode's final reward."""
-    steps = len(states)
-    columns = [states, actions, np.full(steps, reward), np.roll(states, -1, axis=0), np.arange(steps) < steps - 1]
+    continues = np.arange(len(steps)) < len(steps) - 1
+    columns = [steps, np.roll(steps[:, :-1], -1, axis=0), continues, np.full(len(steps), reward)]
     return torch.from_numpy(np.column_stack(columns)).float()
 
 
 class Agent:
+    """The actor's sigmoid is a share of the ceiling, the largest ratio that the budget still allows a layer.
+
+    An actor that asked for more would have all its exploration clipped away, and could not learn to leave budget for
+    a later layer.
+    """
+
     def __init__(self, seed: int) -> None:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.actor = nn.Sequential(*_perceptron(STATE_SIZE), nn.Sigmoid())
+            self.actor = _perceptron(STATE_SIZE)
             self.critic = _perceptron(STATE_SIZE + 1)
         self.target_actor, self.target_critic = copy.deepcopy((self.actor, self.critic))
         self.actor_optimiser = torch.optim.Adam(self.actor.parameters(), ACTOR_RATE, fused=True)
@@ -90,30 +103,42 @@ class Agent:
 
     @torch.no_grad()
     def act(self, state: np.ndarray) -> float:
-        return self.actor(torch.from_numpy(state)).item()
+        return self.actor(torch.from_numpy(state)).sigmoid().item()
 
     @torch.enable_grad()
     def update(self, batch: Tensor, reward_unit: float) -> None:
-        state, action, reward, following, continues = batch.split([STATE_SIZE, 1, 1, STATE_SIZE, 1], 1)
+        state, ceiling, action, following, next_ceiling, continues, reward = batch.split(_COLUMNS, 1)
         self.baseline = reward.mean() if self.baseline is None else self.baseline.lerp(reward.mean(), BASELINE_RATE)
         with torch.no_grad():
-            future = self.target_critic(torch.cat([following, self.target_actor(following)], 1))
+            next_action = self.target_actor(following).sigmoid() * next_ceiling
+            future = self.target_critic(torch.cat([following, next_action], 1))
             target = (reward - self.baseline) / reward_unit + GAMMA * continues * future
-
         _descend(self.critic_optimiser, nn.functional.mse_loss(self.critic(torch.cat([state, action], 1)), target))
-        _descend(self.actor_optimiser, -self.critic(torch.cat([state, self.actor(state)], 1)).mean())
+
+        logit = self.actor(state)
+        share = logit.detach().sigmoid().requires_grad_()
+        (slope,) = torch.autograd.grad(self.critic(torch.cat([state, share * ceiling], 1)).sum(), share)
+        # The sigmoid's own derivative vanishes at both ends, so a saturated actor would never come back. The room left
+        # to move in the slope's direction takes its place.
+        room = torch.where(slope > 0, 1 - MARGIN - share, share - MARGIN).detach()
+        _descend(self.actor_optimiser, -(logit * slope * room).mean())
+
         with torch.no_grad():
             for slow, learned in zip(self._targets, self._learned, strict=True):
                 slow.lerp_(learned, TAU)
 
 
+@torch.no_grad()
 def _perceptron(inputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1)
-    )
+    # Neighbouring layers have nearly equal states. To tell them apart, each unit starts steep, with its kink at a
+    # random point of the unit cube in which the states lie.
+    first = nn.Linear(inputs, HIDDEN)
+    first.weight.normal_(0, INPUT_WEIGHT_SPREAD)
+    first.bias.copy_(-(first.weight * torch.rand_like(first.weight)).sum(1))
+    return nn.Sequential(first, nn.ReLU(), nn.Linear(HIDDEN, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
 
 
 def _descend(optimiser: torch.optim.Optimizer, loss: Tensor) -> None:
     optimiser.zero_grad()
-    loss.backward(inputs=optimiser.param_groups[0]["params"])
+    loss.backward()
     optimiser.step()

@@ -15,6 +15,7 @@ class Episode:
         self.counts: list[int] = []
         self._used = 0
         self._last_action = 0.0
+        self._least_flops = [layer.count(problem.a_min) * layer.kernel_flops for layer in problem.layers]
         static = np.array(
             [
                 (t, layer.kernels, layer.channels, layer.height, layer.width, layer.stride, layer.size)
@@ -33,14 +34,19 @@ class Episode:
         flops = np.array([problem.layers[t].flops, self._used, problem.budget - self._used]) / problem.flops
         return np.array([*self._static[t], *flops, self._last_action], dtype=np.float32)
 
+    def ceiling(self) -> float:
+        """Return the largest ratio that this layer may take."""
+        return min(A_MAX, self._allowed() / self.problem.layers[len(self.counts)].flops)
+
     def step(self, action: float) -> float:
         """Clip the action to [a_min, a_max] and then to the budget (equation 2), take it, and return it."""
-        problem = self.problem
-        layer, *following = problem.layers[len(self.counts) :]
-        allowed = problem.budget - self._used - sum(each.count(problem.a_min) * each.kernel_flops for each in following)
-        action = min(max(action, problem.a_min), A_MAX)
-        count = min(layer.count(action), allowed // layer.kernel_flops)
-        self.counts.append(count)
+        layer, action = self.problem.layers[len(self.counts)], min(max(action, self.problem.a_min), A_MAX)
+        count = min(layer.count(action), self._allowed() // layer.kernel_flops)
+        self._last_action = min(action, self.ceiling())
         self._used += count * layer.kernel_flops
-        self._last_action = min(action, allowed / layer.flops)
+        self.counts.append(count)
         return self._last_action
+
+    def _allowed(self) -> int:
+        """W_allow: what is left once every later layer has its a_min."""
+        return self.problem.budget - self._used - sum(self._least_flops[len(self.counts) + 1 :])

@@ -22,7 +22,7 @@ from amhr.studies.settings import HardenSettings
 
 SEARCH_FILE = "trials-search.parquet"
 SEARCH_STREAM = 1
-MIN_TRIALS_PER_IMAGE = 100
+MIN_TRIALS_PER_IMAGE = 150
 
 
 class Search(Record):

@@ -91,6 +91,6 @@ class HardenSettings(InjectSettings):
                 raise InputError(
                     f"--{name.replace('_', '-')} needs --method {' or '.join(methods)}. Give that, or leave it out."
                 )
-        defaults = {"search_trials": min(max(2 * self.trials, MIN_SEARCH_TRIALS), MAX_TRIALS), "episodes": EPISODES}
+        defaults = {"search_trials": min(max(3 * self.trials, MIN_SEARCH_TRIALS), MAX_TRIALS), "episodes": EPISODES}
         unset = (name for name in defaults if self.method in users[name] and getattr(self, name) is None)
         return self.model_copy(update={name: defaults[name] for name in unset})

@@ -22,7 +22,18 @@ _SLIDING: dict[Any, Callable[[Node, Mapping[Node, Any]], SlidingRule]] = {
 }
 
 # Ops that act on each element alone, but which PyTorch does not tag as pointwise.
-_ELEMENTWISE = {aten.hardsigmoid, aten.hardswish, aten.hardtanh, aten.leaky_relu, aten.mish, aten.relu6, aten._to_copy}
+_ELEMENTWISE = {
+    aten.__and__,
+    aten.__or__,
+    aten.__xor__,
+    aten.hardsigmoid,
+    aten.hardswish,
+    aten.hardtanh,
+    aten.leaky_relu,
+    aten.mish,
+    aten.relu6,
+    aten._to_copy,
+}
 _PER_CHANNEL = {aten._native_batch_norm_legit_no_training, aten.prelu, aten.expand}
 # Ops that stay within a pixel when their `dim` is the channel axis.
 _ALONG_AN_AXIS = {

@@ -1,0 +1,82 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from amhr.cli.app import main
+
+DEMO = ["builtin:demo", "builtin:demo"]
+
+
+@pytest.fixture
+def amhr(monkeypatch, capsys, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["amhr", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+def test_json_prints_the_stored_summary_alone(amhr, tmp_path):
+    code, out, err = amhr("inject", *DEMO, "--trials", "50", "--images", "2", "--iou", "0.5", "--out", "run", "--json")
+    assert code == 0
+    assert json.loads(out) == json.loads((tmp_path / "run/summary.json").read_text())
+    assert json.loads(out)["settings"]["criteria"]["iou"] == 0.5
+    assert "Injecting: 50 of 50" in err
+
+
+def test_without_out_each_job_has_its_own_folder(amhr, tmp_path):
+    outputs = [amhr("eval", *DEMO, "--images", images)[1] for images in ("2", "3", "2")]
+    assert len(list((tmp_path / "runs").iterdir())) == 2
+    assert outputs[0] == outputs[2]
+    assert "mAP50" in outputs[0]
+    assert "generated" in outputs[0]
+
+
+def test_harden_and_then_inspect_the_result(amhr):
+    options = "--layers backbone.features.[04] --layers *.extra.* --trials 100 --images 2 --bits 30 --out run"
+    code, out, _ = amhr("harden", *DEMO, "--method", "handcrafted", "--ratios", "1,0.25,0", *options.split())
+    assert code == 0
+    assert "Fewer severe errors" in out
+    assert "32 (8 in TMR)" in amhr("inspect", "run/hardened.safetensors")[1]
+    first = json.loads(amhr("inspect", "run/hardened.safetensors", "--json")[1])["layers"][0]
+    assert first == {
+        "path": "backbone.features.0",
+        "type": "TmrConv2d",
+        "kernels": 16,
+        "protected": 16,
+        "outputs": [[16, 128, 128]],
+        "flops": 2 * 48 * 27 * 128**2,
+        "weight_bits": 32 * 48 * 27,
+        "feature_bits": 32 * 48 * 128**2,
+        "windowed": True,
+        "dense_after": [],
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["inject", *DEMO, "--layers", "[bold]x"], "No layer matches '[bold]x'"),
+        (["inject", *DEMO, "--band", "0.5"], "must not exceed the threshold"),
+        (["inject", *DEMO, "--out", "/dev/null/run"], "Not a directory"),
+        (["eval", "builtin:demo", "."], "not in the NWPU VHR-10 layout"),
+        (["harden", *DEMO, "--split", "train"], "verifies on the test split"),
+        (["harden", *DEMO, "--ratios", "half"], "--ratios takes numbers"),
+        (["harden", *DEMO, "--plan", "absent.json"], "absent.json cannot be read"),
+    ],
+)
+def test_a_mistake_is_one_line_and_exit_code_two(amhr, arguments, message):
+    code, out, err = amhr(*arguments)
+    assert (code, out, len(err.splitlines())) == (2, "", 1)
+    assert message in err
+
+
+def test_help_does_not_wait_for_torch():
+    script = "import sys, amhr.cli.app; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
