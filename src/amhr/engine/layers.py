@@ -48,7 +48,7 @@ class Layer:
 
 
 def find_layers(model: nn.Module) -> list[Layer]:
-    voters = {
+    voters: dict[nn.Module, tuple[str, TmrConv2d | None]] = {
         module.replicas: (path, module) for path, module in model.named_modules() if isinstance(module, TmrConv2d)
     }
     layers = []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 from torch import Size, Tensor, nn
 from torchvision.ops import FrozenBatchNorm2d
@@ -12,7 +13,7 @@ from amhr.detectors.detector import Detector
 from amhr.engine.layers import Layer, find_layers, match_layers, tapping
 from amhr.faults.fault import Output
 
-BatchNorm = nn.BatchNorm2d | FrozenBatchNorm2d
+BatchNorm: TypeAlias = nn.BatchNorm2d | FrozenBatchNorm2d
 
 
 @dataclass(eq=False)

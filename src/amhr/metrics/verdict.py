@@ -51,7 +51,7 @@ def judge(golden: Detections, faulty: Detections, criteria: Criteria) -> Verdict
 
 def _all_paired(pairs: np.ndarray, golden: np.ndarray, faulty: np.ndarray) -> bool:
     """Say whether each marked box of either output has a pair in the [golden, faulty] matrix."""
-    return bool(pairs.any(1)[golden].all() and pairs.any(0)[faulty].all())
+    return bool(pairs[golden].any(1).all() and pairs[:, faulty].any(0).all())
 
 
 def _within(a: np.ndarray, b: np.ndarray, tolerance: float) -> np.ndarray:
