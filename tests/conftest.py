@@ -10,6 +10,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def own_state(tmp_path_factory, monkeypatch):
+    """Keep the record of opened models out of the real home folder."""
+    state = tmp_path_factory.mktemp("state")
+    monkeypatch.setattr("amhr.studies.trust.user_state_path", lambda name: state / name)
+
+
 @pytest.fixture(scope="session")
 def scenes():
     return amhr.load_dataset("builtin:demo")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import amhr
-from amhr.detectors.detector import fingerprint_model
+from amhr.detectors.identity import fingerprint_model
 from amhr.engine.survey import survey
 
 SMALL = {"trials": 100, "images": 3, "bits": 30, "layers": ["backbone.*"]}

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import amhr
-from amhr.detectors.detector import fingerprint_model
+from amhr.detectors.identity import fingerprint_model
 
 
 def test_the_stored_run_holds_true_flips_and_the_rates_follow_from_it(detector, scenes, tmp_path):

@@ -2,11 +2,10 @@ import pickle
 
 import pytest
 import torch
-from torch import nn
 
 import amhr
 from amhr.detectors.demo import DEMO_WEIGHTS
-from amhr.detectors.detector import fingerprint_model
+from amhr.detectors.identity import fingerprint_model
 from amhr.detectors.train_demo import train_demo
 from amhr.detectors.weights import encode_weights
 
@@ -98,14 +97,14 @@ def test_opening_weights_runs_no_code(files):
         (SSD, "missing.pth", "does not exist"),
         (SSD, "cut.safetensors", "not a whole safetensors file"),
         (SSD, "plain.safetensors", "does not fit this architecture"),
-        (SSD, "other.safetensors", "not a torchvision SSD"),
+        (SSD, "other.safetensors", "not a torchvision:ssd300_vgg16"),
         (SSD, "checkpoint.pth", "training checkpoint"),
         ("plain.safetensors", None, "does not say for which model"),
         ("ssd300_vgg16", None, "is not a model"),
         ("own_model.py:absent", None, "defines no 'absent'"),
         ("own_model.py:broken", None, "KeyError: 'no such level'"),
         ("own_model.py:nothing", None, "returned NoneType"),
-        (nn.Linear(1, 1), None, "Expected a torchvision SSD"),
+        ("absent.py:build", None, "absent.py does not exist"),
     ],
 )
 def test_a_wrong_model_is_named(files, model, weights, message):

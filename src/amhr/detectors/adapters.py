@@ -2,33 +2,46 @@
 
 import torch
 from torch import nn
+from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
 from torchvision.models.detection.ssd import SSD
 
 from amhr.detectors.detector import Detector
-from amhr.detectors.ssd import SsdDetector
+from amhr.detectors.one_stage import FcosDetector, RetinaDetector, SsdDetector
+from amhr.detectors.own import OwnDetector, OwnSplitDetector
+from amhr.detectors.two_stage import RcnnDetector
 from amhr.errors import InputError
+
+_TORCHVISION = {SSD: SsdDetector, RetinaNet: RetinaDetector, FCOS: FcosDetector, FasterRCNN: RcnnDetector}
 
 
 def as_detector(model: object, name: str | None = None) -> Detector:
     """Wrap a model without copying or changing it."""
     if isinstance(model, Detector):
         return model
+    if not isinstance(model, nn.Module):
+        raise InputError(f"Expected a detector or an nn.Module, and got {type(model).__name__}. Use load_detector.")
     name = name or type(model).__name__
-    if not isinstance(model, SSD):
-        raise InputError(
-            f"Expected a torchvision SSD, with any backbone, and got {type(model).__name__}. "
-            "amhr has no adapter for other detectors yet."
-        )
-    _require_float32_on_cpu(model, name)
-    return SsdDetector(model, name)
+    require_float32_on_cpu(model, name)
+    return adapt(model, name)
 
 
-def _require_float32_on_cpu(model: nn.Module, name: str) -> None:
+def adapt(model: nn.Module, name: str) -> Detector:
+    """Choose the adapter, whatever state the weights are in."""
+    for family, adapter in _TORCHVISION.items():
+        if isinstance(model, family):
+            return adapter(model, name)
+    split = hasattr(model, "trunk") and hasattr(model, "decode")
+    return (OwnSplitDetector if split else OwnDetector)(model, name)
+
+
+def require_float32_on_cpu(model: nn.Module, name: str) -> None:
     for key, tensor in model.state_dict().items():
-        if not isinstance(tensor, torch.Tensor) or tensor.is_quantized:
-            raise InputError(f"{name} is already quantised ({key}). Give the float32 model that it was made from.")
+        if not isinstance(tensor, torch.Tensor) or tensor.is_quantized or tensor.dtype is torch.int8:
+            raise InputError(
+                f"{name} is already quantised ({key}). Give the float32 model that it was made from, with --dtype int8."
+            )
         if tensor.device.type != "cpu" or (tensor.is_floating_point() and tensor.dtype != torch.float32):
             raise InputError(
-                f"{name} holds {key} as {tensor.dtype} on {tensor.device}, and amhr runs float32 on the CPU. "
-                "Give model.float().cpu()."
+                f"{name} holds {key} as {tensor.dtype} on {tensor.device}, and amhr starts from float32 on the CPU. "
+                "Give model.float().cpu(), and choose the number format with --dtype."
             )

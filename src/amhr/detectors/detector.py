@@ -1,6 +1,5 @@
 """What amhr needs from a detector."""
 
-import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,37 +9,90 @@ import torch
 from torch import Tensor, nn
 
 from amhr.data.boxes import Detections
+from amhr.errors import InputError, first_line
+from amhr.stored import Record
 
 Tail = Callable[[Sequence[Tensor], float], Detections]
-"""Turns the trunk's outputs into detections. It may leave out those that score below the given floor."""
+"""Turns the trunk's outputs, which it may overwrite, into detections. Its first call is the fault-free one.
+
+With a floor of 0 it runs exactly as the model does. With a higher one it may take shortcuts, and leave out the
+detections that score below it.
+"""
+
+
+class Source(Record):
+    """The arguments of `load_detector` that open a model again."""
+
+    model: str
+    weights: str | None = None
+    base: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Detector(ABC):
-    """A model, seen whole and also as a static trunk followed by a data-dependent tail."""
+    """A model, and how to call it. Any model with the same module paths, such as a hardened one, can take its place."""
 
     model: nn.Module = field(repr=False)
     name: str
+    source: Source | None = field(default=None, repr=False, kw_only=True)
 
-    @abstractmethod
     def detect(self, image: Tensor) -> Detections:
         """Call the model as its user does, on RGB [3, H, W] in [0, 1]."""
+        with evaluating(self.model), self.blamed():
+            return self._detect(image)
 
     @abstractmethod
-    def trunk(self) -> nn.Module:
-        """Return a module from the prepared image to a tuple of raw head outputs, sharing the model's layers."""
+    def _detect(self, image: Tensor) -> Detections: ...
 
     @abstractmethod
-    def prepare(self, image: Tensor) -> tuple[Tensor, Tail]:
-        """Return the trunk's input for this image, and the tail that finishes the job."""
-
-    @abstractmethod
-    def classes(self) -> int:
-        """Return the number of classes, without the background."""
+    def classes(self) -> int | None:
+        """Return the number of classes, without the background, if the model tells it."""
 
     @abstractmethod
     def blank_image(self) -> Tensor:
         """Return an image of the size that the model is meant for."""
+
+    def runs_per_roi(self, path: str) -> bool:
+        """Say whether the first axis of this layer's tensors counts regions of interest, and not images."""
+        return False
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Report a failure of the model's own code as the model's."""
+        try:
+            yield
+        except InputError:
+            raise
+        except Exception as error:  # the user's code can fail in any way
+            raise InputError(
+                f"{self.name} failed with {type(error).__name__}: {first_line(error):.300}. "
+                "It must run on any RGB image in [0, 1], even when a fault has made its tensors NaN or Inf."
+            ) from error
+
+
+class SplitDetector(Detector):
+    """A detector that is also a static trunk followed by a data-dependent tail, as the fast engine needs."""
+
+    @abstractmethod
+    def trunk(self) -> nn.Module:
+        """Return a module from the prepared image to a tuple of raw outputs, sharing the model's layers."""
+
+    @abstractmethod
+    def prepare(self, image: Tensor) -> tuple[Tensor, Tail]:
+        """Return the trunk's input for this image, and the tail that finishes the job. Call both while `evaluating`."""
+
+
+class Trunk(nn.Module):
+    """Makes a function of the model and a prepared image into a module that owns the model's weights."""
+
+    def __init__(self, model: nn.Module, function: Callable[[Tensor], Sequence[Tensor]]) -> None:
+        super().__init__()
+        self.model = model
+        # A bound method of the model, or a module, would be registered under a second path.
+        self._run = lambda batch: tuple(function(batch))
+
+    def forward(self, batch: Tensor) -> tuple[Tensor, ...]:
+        return self._run(batch)
 
 
 @contextmanager
@@ -55,25 +107,3 @@ def evaluating(model: nn.Module) -> Iterator[None]:
     finally:
         for module in training:
             module.training = True
-
-
-def structure(model: nn.Module) -> list[str]:
-    """Describe all but the weights: each module's type and plain settings, such as strides and NMS thresholds."""
-    return [f"{path} {type(module).__name__} {_settings(module)}" for path, module in model.named_modules()]
-
-
-def _settings(module: nn.Module) -> list[tuple[str, object]]:
-    public = ((key, value) for key, value in vars(module).items() if key[0] != "_" and key != "training")
-    return sorted((key, value) for key, value in public if _is_plain(value))
-
-
-def _is_plain(value: object) -> bool:
-    return all(map(_is_plain, value)) if isinstance(value, list | tuple) else isinstance(value, int | float | str)
-
-
-def fingerprint_model(model: nn.Module) -> str:
-    digest = hashlib.sha256("\n".join(structure(model)).encode())
-    for name, tensor in model.state_dict().items():
-        digest.update(f"{name} {tuple(tensor.shape)}".encode())
-        digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
-    return digest.hexdigest()

@@ -1,10 +1,12 @@
 """`hardened.safetensors`: the hardened weights, and what is needed to build the model around them."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import Field
 from torch import nn
 
+from amhr.detectors.adapters import adapt
 from amhr.detectors.detector import Detector
 from amhr.detectors.weights import encode_weights, load_weights, read_weights
 from amhr.detectors.zoo import recognise, skeleton
@@ -20,7 +22,7 @@ class Header(Versioned):
     """`architecture` is a name in the zoo, or None when only the user's own code can build the base model."""
 
     architecture: str | None
-    classes: int = Field(gt=0, le=100_000)
+    classes: int | None = Field(ge=0, le=100_000)
     plan: Plan
 
 
@@ -29,7 +31,7 @@ def encode_hardened(original: Detector, hardened: nn.Module, plan: Plan) -> byte
     return encode_weights(hardened.state_dict(), {_KEY: header.model_dump_json()})
 
 
-def read_hardened(path: Path, base: nn.Module | None) -> nn.Module:
+def read_hardened(path: Path, base: Detector | None) -> Detector:
     state, metadata = read_weights(path)
     if _KEY not in metadata:
         raise InputError(
@@ -38,9 +40,12 @@ def read_hardened(path: Path, base: nn.Module | None) -> nn.Module:
         )
     header = Header.parse(metadata[_KEY], path)
     if base is None:
-        if header.architecture is None:
-            raise InputError(f"{path} was hardened from your own model. Open it with --base file.py:factory.")
-        base = skeleton(header.architecture, header.classes)
-    model = apply_plan(base, header.plan)
+        if header.architecture is None or header.classes is None:
+            raise InputError(
+                f"{path} was hardened from a model that amhr cannot build by itself. "
+                "Name that model with --base, as in --base file.py:factory."
+            )
+        base = adapt(skeleton(header.architecture, header.classes), header.architecture)
+    model = apply_plan(base.model, header.plan)
     load_weights(model, state, path)
-    return model
+    return replace(base, model=model, name=str(path))

@@ -1,7 +1,7 @@
 """The main job: choose a plan, build the hardened model, and verify it on held-out images and faults."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from torch import nn
@@ -136,7 +136,7 @@ def _build_and_verify(
     before, trials = verify("original", detector, paths, data, settings, folder, progress)
     folder.write_table(BEFORE_FILE, trials)
 
-    hardened = as_detector(apply_plan(detector.model, choice.plan), f"hardened {detector.name}")
+    hardened = replace(detector, model=apply_plan(detector.model, choice.plan), name=f"hardened {detector.name}")
     folder.write(PLAN_FILE, choice.plan.to_json())
     folder.write(MODEL_FILE, encode_hardened(detector, hardened.model, choice.plan))
     after, trials = verify("hardened", hardened, paths, data, settings, folder, progress)

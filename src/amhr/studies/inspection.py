@@ -32,7 +32,7 @@ class Inspection(Versioned):
     """`fast_engine_problem` says why the model needs the reference engine, if it does."""
 
     model: str
-    classes: int
+    classes: int | None
     layers: list[LayerFacts]
     fast_engine_problem: str | None
 

@@ -14,7 +14,8 @@ from typing import Any, TypeVar
 from amhr.campaign.folder import SUMMARY, RunFolder, open_run
 from amhr.data.dataset import Dataset, Sample, fingerprint_samples
 from amhr.data.text import read_text
-from amhr.detectors.detector import Detector, fingerprint_model
+from amhr.detectors.detector import Detector
+from amhr.detectors.identity import fingerprint_model
 from amhr.stored import Record, Versioned
 from amhr.studies.settings import ImageSettings, Out, Under
 

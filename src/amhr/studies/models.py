@@ -1,9 +1,6 @@
 """Open any MODEL."""
 
-import runpy
-import sys
-from collections.abc import Callable
-from importlib import import_module
+from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
@@ -11,40 +8,66 @@ from torch import nn
 from amhr.data.load import DEMO
 from amhr.detectors.adapters import as_detector
 from amhr.detectors.demo import DEMO_WEIGHTS
-from amhr.detectors.detector import Detector
+from amhr.detectors.detector import Detector, Source
 from amhr.detectors.weights import load_weights, read_weights
-from amhr.detectors.zoo import count_classes, require_known, skeleton
-from amhr.errors import InputError, first_line
+from amhr.detectors.zoo import require_known, skeleton_for
+from amhr.errors import InputError
 from amhr.protect.hardened_file import read_hardened
+from amhr.studies import factories, trust
 
 _FORMS = (
-    f"torchvision:NAME with --weights FILE, a hardened .safetensors file, file.py:factory, module:factory or {DEMO}"
+    "torchvision:NAME with --weights FILE, a hardened .safetensors file, file.py:factory, module:factory, hf:REPO, "
+    f"ultralytics:FILE or {DEMO}"
 )
+_NAMED = ("torchvision:", "builtin:")
 
 
 def load_detector(
-    model: str | Path | nn.Module, *, weights: str | Path | None = None, base: str | nn.Module | None = None
+    model: str | Path | nn.Module, *, weights: str | Path | None = None, base: str | Detector | nn.Module | None = None
 ) -> Detector:
-    """Open a detector. `base` builds the model that a hardened file was made from, where that was the user's own."""
+    """Open a detector. `base` is the model that a hardened file was made from, where amhr cannot build that by name."""
     name = type(model).__name__ if isinstance(model, nn.Module) else str(model)
-    is_file = name.casefold().endswith(".safetensors")
+    is_file = _is_hardened_file(name)
     if base is not None and not is_file:
         raise InputError(f"--base is only for a hardened .safetensors file, and {name} is not one. Leave it out.")
     if weights is not None and (is_file or isinstance(model, nn.Module)):
         raise InputError(f"{name} brings its own weights. Leave out --weights.")
     if isinstance(model, nn.Module):
         return as_detector(model)
+    source = Source(
+        model=_absolute(name),
+        weights=None if weights is None else _resolve(weights),
+        base=_absolute(base) if isinstance(base, str) else None,
+    )
     if is_file:
-        return as_detector(
-            read_hardened(Path(name).expanduser(), _build(base) if isinstance(base, str) else base), name
+        original = _open(source.base, None) if source.base else None if base is None else as_detector(base)
+        detector = read_hardened(Path(source.model), original)
+    else:
+        detector = _open(source.model, Path(source.weights) if source.weights else None)
+    return replace(detector, name=name, source=source if source.base or base is None else None)
+
+
+def reopen(source: Source) -> Detector:
+    """Open the model that a stored run names, but never code that this user has not run before."""
+    code = source.base if _is_hardened_file(source.model) else source.model
+    if code and not code.startswith(_NAMED) and not trust.was_opened(code):
+        raise InputError(
+            f"This run names {code!r:.200}, which you have not opened here, and a run never starts code by itself. "
+            "If you trust it, name the model with --model."
         )
-    path = None if weights is None else Path(weights).expanduser()
-    if name.startswith(("torchvision:", "builtin:")):
-        return as_detector(_from_zoo(name, path or (DEMO_WEIGHTS if name == DEMO else None)), name)
-    built = _build(name)
-    if path is not None:
-        load_weights(built, read_weights(path)[0], path)
-    return as_detector(built.eval(), name)
+    return load_detector(source.model, weights=source.weights, base=source.base)
+
+
+def _open(name: str, weights: Path | None) -> Detector:
+    if name.startswith(_NAMED):
+        return as_detector(_from_zoo(name, weights or (DEMO_WEIGHTS if name == DEMO else None)), name)
+    if not factories.is_factory(name):
+        raise InputError(f"{name!r} is not a model. Give {_FORMS}.")
+    detector = as_detector(factories.build(name).eval(), name)
+    if weights is not None:
+        load_weights(detector.model, read_weights(weights)[0], weights)
+    trust.note_opened(name)
+    return detector
 
 
 def _from_zoo(name: str, weights: Path | None) -> nn.Module:
@@ -54,30 +77,22 @@ def _from_zoo(name: str, weights: Path | None) -> nn.Module:
     state, metadata = read_weights(weights)
     if "amhr" in metadata:
         raise InputError(f"{weights} is a whole hardened model. Give it as MODEL, without --weights.")
-    model = skeleton(name, count_classes(state, weights))
+    model = skeleton_for(name, state, weights)
     load_weights(model, state, weights)
     return model
 
 
-def _build(factory: str) -> nn.Module:
-    """Call the user's `file.py:factory` or `package.module:factory`."""
-    source, _, function = factory.rpartition(":")
-    if not source or not function.isidentifier():
-        raise InputError(f"{factory!r} is not a model. Give {_FORMS}.")
-    file = Path(source).expanduser().resolve() if source.endswith(".py") else None
-    # As `python file.py` and `python -m module` do, let the user's code import what lies beside it.
-    home = str(file.parent if file else Path.cwd())
-    sys.path.insert(0, home)
-    try:
-        names = runpy.run_path(str(file)) if file else vars(import_module(source))
-        build: Callable[[], object] | None = names.get(function)
-        model = build() if build else None
-    except Exception as error:  # the user's code can fail in any way
-        raise InputError(f"{factory} failed with {type(error).__name__}: {first_line(error)}.") from error
-    finally:
-        sys.path.remove(home)
-    if build is None:
-        raise InputError(f"{source} defines no {function!r}. Name the function that returns the model.")
-    if not isinstance(model, nn.Module):
-        raise InputError(f"{factory} returned {type(model).__name__}. It must return the model, an nn.Module.")
-    return model
+def _is_hardened_file(name: str) -> bool:
+    return name.casefold().endswith(".safetensors")
+
+
+def _absolute(name: str) -> str:
+    """Return the same MODEL in a form that holds in any working directory."""
+    file, colon, function = name.rpartition(":")
+    if file.endswith(".py"):
+        return f"{_resolve(file)}{colon}{function}"
+    return _resolve(name) if _is_hardened_file(name) else name
+
+
+def _resolve(path: str | Path) -> str:
+    return str(Path(path).expanduser().absolute())

@@ -36,7 +36,8 @@ class FastEngine(Engine):
         return self._programs[prepared.shape]
 
     def visit(self, image: Tensor) -> Visit:
-        prepared, tail = self.detector.prepare(image)
+        with evaluating(self.detector.model):
+            prepared, tail = self.detector.prepare(image)
         first_use = prepared.shape not in self._programs
         program = self.program(prepared)
         with evaluating(self.detector.model):
