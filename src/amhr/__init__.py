@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from amhr.studies.injection import inject
     from amhr.studies.inspection import inspect
     from amhr.studies.models import load_detector
+    from amhr.studies.replaying import replay
 
 __all__ = [
     "Criteria",
@@ -27,6 +28,7 @@ __all__ = [
     "inspect",
     "load_dataset",
     "load_detector",
+    "replay",
 ]
 
 # Names are imported on first use, because torch takes seconds and `amhr --help` must not wait for it.
@@ -40,6 +42,7 @@ _HOMES = {
     "inspect": "studies.inspection",
     "load_dataset": "data.load",
     "load_detector": "studies.models",
+    "replay": "studies.replaying",
 }
 
 

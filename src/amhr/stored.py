@@ -1,5 +1,6 @@
 """Validated records: the settings that users type and the JSON that they keep."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, field_validator
@@ -22,11 +23,18 @@ class Record(BaseModel):
             raise InputError(f"Invalid {_first_problem(error)}.") from None
 
     @classmethod
+    def among(cls, values: Mapping[str, Any]) -> Self:
+        """Take the fields from a larger set of values, such as a function's arguments."""
+        return cls.checked(**{name: values[name] for name in cls.model_fields if name in values})
+
+    @classmethod
     def parse(cls, text: str, place: object) -> Self:
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
-            raise InputError(f"{place} is not a valid {cls.__name__.lower()}: {_first_problem(error)}.") from None
+            raise InputError(
+                f"{place} is not a valid {cls.__name__.lower().lstrip('_')}: {_first_problem(error)}."
+            ) from None
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"

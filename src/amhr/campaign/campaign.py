@@ -1,90 +1,76 @@
 """Run single-fault trials, visiting each image once and saving as it goes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
-from torch import Tensor
 
+from amhr.campaign.detections import save_detections
 from amhr.campaign.folder import RunFolder, part
-from amhr.campaign.tables import boxes_table, table_boxes, trials_table
-from amhr.data.boxes import Boxes
+from amhr.campaign.schedule import Batch
+from amhr.campaign.tables import trial_row, trials_table
+from amhr.data.boxes import Detections
 from amhr.data.dataset import Sample
 from amhr.engine.base import Engine, Visit
 from amhr.errors import InputError
-from amhr.faults.sampling import Sampler
 from amhr.metrics.criteria import Criteria
+from amhr.metrics.ivmod import count_mistakes
 from amhr.metrics.verdict import judge
-from amhr.progress import Progress
 
 
 @dataclass(frozen=True)
 class Campaign:
-    """Trials go round the images, so trial t is in round t // images. `name` keeps its parts apart from others'."""
+    """`name` keeps its parts apart from others'. `scorable` says whether detections can be held against the labels."""
 
     name: str
     engine: Engine
     samples: Sequence[Sample]
-    sampler: Sampler
-    trials: int
     criteria: Criteria
+    folder: RunFolder
+    scorable: Callable[[Detections], bool]
 
-    def run(self, folder: RunFolder, task: str, progress: Progress) -> pa.Table:
-        """Run the trials that the folder does not hold yet, and return them all in order."""
-        progress(task, 0, self.trials)
-        self._require_a_detection()
-        tables, done = [], 0
-        for turn, image in enumerate(self.sampler.image_order(len(self.samples))):
-            numbers = range(turn, self.trials, len(self.samples))
-            visit = None
-            for start in range(0, len(numbers), self.engine.batch):
-                rounds = range(len(numbers))[start : start + self.engine.batch]
-                name = part(self.name, f"trials-{image}-{start}.parquet")
-                if not folder.has(name):
-                    visit = visit or self._visit(image, folder)
-                    folder.write_table(name, self._run_batch(visit, image, numbers, rounds))
-                tables.append(folder.read_table(name))
-                done += len(rounds)
-                progress(task, done, self.trials)
-        return pa.concat_tables(tables).sort_by("trial")
+    def run(self, batches: Iterable[Batch]) -> Iterator[tuple[Batch, pa.Table]]:
+        """Yield each batch with its trials that fired, running those that the folder does not hold yet."""
+        visit, visited = None, None
+        for batch in batches:
+            name = part(self.name, f"trials-{batch.name}.parquet")
+            if not self.folder.has(name):
+                if visit is None or visited != batch.image:
+                    visit = None  # so that two images' tensors are never held at once
+                    visit, visited = self.engine.visit(self.samples[batch.image].image()), batch.image
+                    save_detections(self.folder, self.name, batch.image, visit.golden)
+                self.folder.write_table(name, self._run_batch(visit, batch))
+            yield batch, self.folder.read_table(name)
 
-    def _visit(self, image: int, folder: RunFolder) -> Visit:
-        visit = self.engine.visit(self.samples[image].image())
-        folder.write_table(_detections_part(self.name, image), boxes_table(visit.golden))
-        return visit
-
-    def _run_batch(self, visit: Visit, image: int, numbers: range, rounds: range) -> pa.Table:
-        faults = self.sampler.draw(visit.shapes, image, rounds)
-        before, detections = visit.run(faults)
-        verdicts = [judge(visit.golden, faulty, self.criteria) for faulty in detections]
-        return trials_table([numbers[each] for each in rounds], self.samples[image].name, faults, before, verdicts)
-
-    def _require_a_detection(self) -> None:
-        detector, threshold = self.engine.detector, self.criteria.threshold
-        used = [self.samples[image] for image in self.sampler.image_order(len(self.samples))[: self.trials]]
-        if not any((detector.detect(sample.image()).scores >= threshold).any() for sample in used):
+    def require_a_detection(self, images: Sequence[int]) -> None:
+        exposure, threshold = self.engine.exposure, self.criteria.threshold
+        if not any((exposure.detect(self.samples[image].image()).scores >= threshold).any() for image in images):
             raise InputError(
-                f"{detector.name} detects nothing that scores {threshold} on these {len(used)} images, so it would "
-                "only look robust. Check its weights and the data, use more images, or lower --threshold."
+                f"{exposure.detector.name} detects nothing that scores {threshold} on these {len(images)} images, so "
+                "it would only look robust. Check its weights and the data, use more images, or lower --threshold."
             )
 
-
-def fault_free_detections(
-    detect: Callable[[Tensor], Boxes],
-    samples: Sequence[Sample],
-    name: str,
-    folder: RunFolder,
-    task: str,
-    progress: Progress,
-) -> list[Boxes]:
-    """Return each image's detections, reusing those that the campaign or evaluation called `name` has stored."""
-    names = [_detections_part(name, image) for image in range(len(samples))]
-    missing = [image for image, each in enumerate(names) if not folder.has(each)]
-    for done, image in enumerate(missing, 1):
-        folder.write_table(names[image], boxes_table(detect(samples[image].image())))
-        progress(task, done, len(missing))
-    return [table_boxes(folder.read_table(each)) for each in names]
-
-
-def _detections_part(name: str, image: int) -> str:
-    return part(name, f"detections-{image}.parquet")
+    def _run_batch(self, visit: Visit, batch: Batch) -> pa.Table:
+        sample, numbered, exposure = self.samples[batch.image], batch.faults(visit.shapes), self.engine.exposure
+        usual = count_mistakes(visit.golden, sample.objects, self.criteria.threshold)
+        scorable, rows = self.scorable(visit.golden), []
+        for (number, fault), outcome in zip(numbered, visit.run([fault for _, fault in numbered]), strict=True):
+            if outcome is None:
+                continue
+            found = outcome.detections
+            ivmod = None
+            if scorable:
+                ivmod = found is not visit.golden and count_mistakes(
+                    found, sample.objects, self.criteria.threshold
+                ).exceed(usual)
+            rows.append(
+                trial_row(fault, outcome, judge(visit.golden, found, self.criteria))
+                | {
+                    "trial": number,
+                    "image": sample.name,
+                    "block": exposure.survey.usages[fault.place.layer].block,
+                    "dtype": exposure.storage.dtype,
+                    "ivmod": ivmod,
+                }
+            )
+        return trials_table(rows)

@@ -1,14 +1,14 @@
 """The stored form of trials and detections."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
 
 from amhr.data.boxes import Boxes
-from amhr.faults.fault import Fault
-from amhr.faults.float32 import flip
+from amhr.engine.base import Outcome
+from amhr.faults.fault import Fault, Place
 from amhr.metrics.verdict import Verdict
 
 TRIALS = pa.schema(
@@ -16,42 +16,44 @@ TRIALS = pa.schema(
         "trial": pa.int64(),
         "image": pa.string(),
         "site": pa.string(),
+        "block": pa.string(),
         "layer": pa.string(),
         "call": pa.int32(),
         "parameter": pa.string(),
         "index": pa.list_(pa.int64()),
+        "dtype": pa.string(),
         "bit": pa.int32(),
+        "adjacent": pa.int32(),
         "replica": pa.int32(),
         "before": pa.float32(),
         "after": pa.float32(),
         "sdc": pa.bool_(),
         "sdc01": pa.bool_(),
         "cause": pa.string(),
+        "ivmod": pa.bool_(),
     }
 )
 _CORNERS = ("x1", "y1", "x2", "y2")
 
 
-def trials_table(
-    numbers: Sequence[int], image: str, faults: Sequence[Fault], before: torch.Tensor, verdicts: Sequence[Verdict]
-) -> pa.Table:
-    bits = [fault.bit for fault in faults]
-    columns = {
-        "trial": numbers,
-        "image": [image] * len(faults),
-        "site": ["feature"] * len(faults),
-        "layer": [fault.output.layer for fault in faults],
-        "call": [fault.output.call for fault in faults],
-        "parameter": [None] * len(faults),
-        "index": [fault.index for fault in faults],
-        "bit": bits,
-        "replica": [fault.replica for fault in faults],
-        "before": before.numpy(),
-        "after": flip(before, torch.tensor(bits)).numpy(),
-        "sdc": [verdict.sdc for verdict in verdicts],
-        "sdc01": [verdict.sdc01 for verdict in verdicts],
-        "cause": [verdict.cause for verdict in verdicts],
-    }
+def trial_row(fault: Fault, outcome: Outcome, verdict: Verdict) -> dict[str, Any]:
+    where = {"index": fault.index, "bit": fault.bit, "adjacent": fault.adjacent, "replica": fault.replica}
+    return fault.place._asdict() | where | {"before": outcome.before, "after": outcome.after} | verdict._asdict()
+
+
+def row_fault(row: Mapping[str, Any]) -> Fault:
+    """A weight is felt by every call, and only a weight fault names a parameter."""
+    if row["site"] == "weight":
+        place = Place("weight", row["layer"], 0, row["parameter"] or "weight")
+    else:
+        place = Place(row["site"], row["layer"], row["call"])
+    return Fault(place, tuple(row["index"]), row["bit"], row["replica"], row["adjacent"])
+
+
+def trials_table(rows: Sequence[Mapping[str, Any]]) -> pa.Table:
+    columns: dict[str, Any] = {name: [row[name] for row in rows] for name in TRIALS.names}
+    # Through Python's float, a signalling NaN would gain a bit.
+    columns |= {name: np.array(columns[name], dtype=np.float32) for name in ("before", "after")}
     return pa.table(columns, schema=TRIALS)
 
 

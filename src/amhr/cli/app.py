@@ -1,7 +1,10 @@
 """The `amhr` command. Each subcommand is a thin call into the Python API."""
 
 import sys
+from collections.abc import Callable
+from inspect import signature
 from pathlib import Path
+from typing import Any, TypeVar
 
 import typer
 
@@ -10,9 +13,11 @@ from amhr.cli import options as o
 from amhr.cli import render
 from amhr.cli.progress import progress_bars
 from amhr.metrics.criteria import DEFAULT_CRITERIA, Criteria
-from amhr.studies.settings import HARDEN_TRIALS, INJECT_TRIALS, Under
+from amhr.studies.settings import HARDEN_TRIALS, REPEATS, Under
 
 RUNS = Under(Path("runs"))
+
+T = TypeVar("T")
 
 app = typer.Typer(
     help="Measure what bit flips do to an object detector, harden it, and verify the result.",
@@ -32,10 +37,16 @@ def demo(seed: o.Seed = 0, out: o.Out = None, json: o.Json = False) -> None:
 
 @app.command()
 def inspect(
-    model: o.Model, weights: o.Weights = None, base: o.Base = None, layers: o.Layers = None, json: o.Json = False
+    model: o.Model,
+    weights: o.Weights = None,
+    base: o.Base = None,
+    dtype: o.Dtype = None,
+    layers: o.Layers = None,
+    json: o.Json = False,
 ) -> None:
     """List the layers with their kernels, FLOPs and exposed bits, and how the fast engine runs them."""
-    result = amhr.inspect(amhr.load_detector(model, weights=weights, base=base), layers=layers or ())
+    detector = amhr.load_detector(model, weights=weights, base=base)
+    result = amhr.inspect(detector, layers=layers or (), dtype=dtype or "float32")
     render.json(result) if json else render.inspection(result)
 
 
@@ -45,16 +56,23 @@ def evaluate(
     data: o.Data,
     weights: o.Weights = None,
     base: o.Base = None,
-    split: o.Split = "test",
+    split: o.Split = None,
     images: o.Images = None,
-    dtype: o.Dtype = "float32",
+    dtype: o.Dtype = None,
+    faults: o.Faults = 0,
+    repeats: o.Repeats = REPEATS,
+    site: o.Site = None,
+    bits: o.Bits = "all",
+    adjacent: o.Adjacent = 1,
+    sampling: o.Sampling = "element",
+    layers: o.Layers = None,
+    engine: o.Engine = "fast",
+    seed: o.Seed = 0,
     out: o.Out = None,
     json: o.Json = False,
 ) -> None:
-    """Measure fault-free mAP50."""
-    dataset, detector = amhr.load_dataset(data), amhr.load_detector(model, weights=weights, base=base)
-    with progress_bars() as progress:
-        result = amhr.evaluate(detector, dataset, split=split, images=images, out=out or RUNS, progress=progress)
+    """Measure mAP50, fault-free or under many faults in each inference."""
+    result = _run(amhr.evaluate, locals())
     render.json(result.summary) if json else render.evaluation(result)
 
 
@@ -64,12 +82,15 @@ def inject(
     data: o.Data,
     weights: o.Weights = None,
     base: o.Base = None,
-    split: o.Split = "test",
+    split: o.Split = None,
     images: o.Images = None,
-    dtype: o.Dtype = "float32",
-    trials: o.Trials = INJECT_TRIALS,
-    site: o.Site = "feature",
+    dtype: o.Dtype = None,
+    trials: o.InjectTrials = None,
+    precision: o.Precision = None,
+    faults_from: o.FaultsFrom = None,
+    site: o.Site = None,
     bits: o.Bits = "all",
+    adjacent: o.Adjacent = 1,
     sampling: o.Sampling = "element",
     layers: o.Layers = None,
     engine: o.Engine = "fast",
@@ -77,29 +98,37 @@ def inject(
     threshold: o.Threshold = DEFAULT_CRITERIA.threshold,
     band: o.Band = DEFAULT_CRITERIA.band,
     iou: o.Iou = DEFAULT_CRITERIA.iou,
+    by: o.By = None,
     out: o.Out = None,
     json: o.Json = False,
 ) -> None:
-    """Flip one bit a trial, and measure how often the detections change."""
-    dataset, detector = amhr.load_dataset(data), amhr.load_detector(model, weights=weights, base=base)
+    """Inject one fault a trial, and measure how often the detections change."""
+    if unknown := set(by or ()) - set(render.BREAKDOWNS):
+        raise amhr.InputError(f"--by takes {', '.join(render.BREAKDOWNS)}, and got {unknown.pop()!r}.")
+    result = _run(amhr.inject, locals(), criteria=Criteria.among(locals()))
+    render.json(result.summary) if json else render.injection(result, by or ())
+
+
+@app.command()
+def replay(
+    run: o.Run,
+    trial: o.Trial,
+    model: o.MovedModel = None,
+    weights: o.Weights = None,
+    base: o.Base = None,
+    data: o.MovedData = None,
+    original: o.Original = False,
+    out: o.Picture = None,
+    json: o.Json = False,
+) -> None:
+    """Run one recorded trial again, and draw its boxes before and after."""
+    if model is None and (weights or base):
+        raise amhr.InputError("--weights and --base belong to a model. Name it with --model.")
+    detector = None if model is None else amhr.load_detector(model, weights=weights, base=base)
+    dataset = None if data is None else amhr.load_dataset(data)
     with progress_bars() as progress:
-        result = amhr.inject(
-            detector,
-            dataset,
-            trials=trials,
-            site=site,
-            bits=bits,
-            sampling=sampling,
-            layers=layers or (),
-            split=split,
-            images=images,
-            criteria=Criteria.checked(threshold=threshold, band=band, iou=iou),
-            engine=engine,
-            seed=seed,
-            out=out or RUNS,
-            progress=progress,
-        )
-    render.json(result.summary) if json else render.injection(result)
+        result = amhr.replay(run, trial, detector=detector, data=dataset, original=original, out=out, progress=progress)
+    render.json(result.summary) if json else render.replay(result.summary)
 
 
 @app.command()
@@ -107,9 +136,9 @@ def harden(
     model: o.Model,
     data: o.Data,
     weights: o.Weights = None,
-    split: o.Split = "test",
+    split: o.Split = None,
     images: o.Images = None,
-    dtype: o.Dtype = "float32",
+    dtype: o.Dtype = None,
     method: o.Method = None,
     alpha: o.Alpha = None,
     plan: o.Plan = None,
@@ -118,9 +147,10 @@ def harden(
     episodes: o.Episodes = None,
     reward: o.Reward = "sdc",
     ranking: o.Ranking = "weight-sum",
-    trials: o.Trials = HARDEN_TRIALS,
-    site: o.Site = "feature",
+    trials: o.HardenTrials = HARDEN_TRIALS,
+    site: o.Site = None,
     bits: o.Bits = "all",
+    adjacent: o.Adjacent = 1,
     sampling: o.Sampling = "element",
     layers: o.Layers = None,
     engine: o.Engine = "fast",
@@ -132,32 +162,20 @@ def harden(
     json: o.Json = False,
 ) -> None:
     """Search on training images, build the hardened model, and verify it on test images and fresh faults."""
-    if split != "test":
+    if split not in (None, "test"):
         raise amhr.InputError("harden verifies on the test split, which its search never sees. Leave out --split.")
-    dataset, detector = amhr.load_dataset(data), amhr.load_detector(model, weights=weights)
-    with progress_bars() as progress:
-        result = amhr.harden(
-            detector,
-            dataset,
-            method=method,
-            alpha=alpha,
-            plan=plan,
-            ratios=None if ratios is None else _numbers(ratios),
-            search_trials=search_trials,
-            episodes=episodes,
-            trials=trials,
-            site=site,
-            bits=bits,
-            sampling=sampling,
-            layers=layers or (),
-            images=images,
-            criteria=Criteria.checked(threshold=threshold, band=band, iou=iou),
-            engine=engine,
-            seed=seed,
-            out=out or RUNS,
-            progress=progress,
-        )
+    result = _run(amhr.harden, locals(), criteria=Criteria.among(locals()), ratios=ratios and _numbers(ratios))
     render.json(result.summary) if json else render.hardening(result)
+
+
+def _run(job: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
+    """Open MODEL and DATA, and pass the job each option that was given and that it takes by the same name."""
+    data = amhr.load_dataset(options["data"])
+    detector = amhr.load_detector(options["model"], weights=options["weights"], base=options.get("base"))
+    names = signature(job).parameters.keys() - {"data"}
+    given = {name: value for name, value in (options | converted).items() if name in names and value is not None}
+    with progress_bars() as progress:
+        return job(detector, data, **{"out": RUNS} | given, progress=progress)
 
 
 def _numbers(text: str) -> list[float]:

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from amhr.faults import sampling
+from amhr.faults import bits, sampling
 from amhr.studies import settings
 
 _MODEL, _FAULTS, _SEVERE, _SEARCH = "Model and images", "Faults", "What counts as a severe error", "Hardening"
@@ -14,22 +14,52 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="torchvision:NAME, a hardened .safetensors file, file.py:factory, package.module:factory or builtin:demo.",
+        help="torchvision:NAME, a hardened .safetensors file, file.py:factory, package.module:factory, hf:REPO, "
+        "ultralytics:FILE or builtin:demo.",
     ),
 ]
 Data = Annotated[str, Argument(metavar="DATA", help="A folder in the NWPU VHR-10 layout, or builtin:demo.")]
 Weights = Annotated[Path | None, Option(help="A .safetensors or weights-only .pth file.", rich_help_panel=_MODEL)]
 Base = Annotated[
-    str | None, Option(help="The file.py:factory that a hardened file was made from.", rich_help_panel=_MODEL)
+    str | None, Option(help="The MODEL that a hardened file was made from, if it asks.", rich_help_panel=_MODEL)
 ]
-Split = Annotated[settings.Split, Option(help="The images to use.", rich_help_panel=_MODEL)]
+Split = Annotated[settings.Split | None, Option(help="The images to use.", show_default="test", rich_help_panel=_MODEL)]
 Images = Annotated[
     int | None, Option(help="Use only the first N images of a split.", metavar="N", rich_help_panel=_MODEL)
 ]
-Dtype = Annotated[settings.Dtype, Option(help="The number format.", rich_help_panel=_MODEL)]
+Dtype = Annotated[
+    bits.Dtype | None, Option(help="The number format to simulate.", show_default="float32", rich_help_panel=_MODEL)
+]
 
-Trials = Annotated[int, Option(help="Single-fault trials, spread evenly over the images.", rich_help_panel=_FAULTS)]
-Site = Annotated[settings.Site, Option(help="What is hit: a layer's output.", rich_help_panel=_FAULTS)]
+InjectTrials = Annotated[
+    int | None,
+    Option(
+        help="Single-fault trials, spread evenly over images and sites. With --precision, the most to run.",
+        show_default=str(settings.INJECT_TRIALS),
+        rich_help_panel=_FAULTS,
+    ),
+]
+HardenTrials = Annotated[
+    int, Option(help="Held-out trials on each model, split equally over the sites.", rich_help_panel=_FAULTS)
+]
+Precision = Annotated[
+    float | None,
+    Option(help="Stop at this half-width of SDC-0.1's interval: 0.005 is ±0.5 points.", rich_help_panel=_FAULTS),
+]
+FaultsFrom = Annotated[
+    Path | None, Option(help="Run the faults in this Parquet file, such as a trials.parquet.", rich_help_panel=_FAULTS)
+]
+Faults = Annotated[int, Option(help="Faults in each inference.", metavar="M", rich_help_panel=_FAULTS)]
+Repeats = Annotated[int, Option(help="Passes over the images, each with new faults.", rich_help_panel=_FAULTS)]
+Site = Annotated[
+    list[str] | None,
+    Option(
+        help="feature (a layer's output), weight, activation (its input), or all. Repeatable.",
+        show_default="feature",
+        rich_help_panel=_FAULTS,
+    ),
+]
+Adjacent = Annotated[int, Option(help="Neighbouring bits that each fault flips.", rich_help_panel=_FAULTS)]
 Bits = Annotated[
     str, Option(help="all, exponent, mantissa, sign, a bit (30) or a span (27-30).", rich_help_panel=_FAULTS)
 ]
@@ -78,6 +108,16 @@ Episodes = Annotated[
 Reward = Annotated[settings.Reward, Option(help="What the search maximises.", rich_help_panel=_SEARCH)]
 Ranking = Annotated[settings.Ranking, Option(help="The order of a layer's kernels.", rich_help_panel=_SEARCH)]
 
+Run = Annotated[Path, Argument(metavar="RUN", help="The folder of an inject or harden run.")]
+Trial = Annotated[int, Argument(metavar="TRIAL", help="A number from the run's trials.parquet.")]
+MovedModel = Annotated[
+    str | None, Option(help="The run's MODEL, if it has moved or is code that is new here.", rich_help_panel=_MODEL)
+]
+MovedData = Annotated[str | None, Option(help="The run's DATA, if it has moved.", rich_help_panel=_MODEL)]
+Original = Annotated[bool, Option("--original", help="In a harden run, use the model before hardening.")]
+Picture = Annotated[Path | None, Option(help="A folder or a .png file for the picture.", show_default="the run's folder")]
+
+By = Annotated[list[str] | None, Option(help="Print the rates by site, block, layer or bit. Repeatable.")]
 Out = Annotated[
     Path | None,
     Option(help="The run folder. The same command resumes it.", metavar="DIR", show_default="a folder in runs/"),

@@ -36,18 +36,18 @@ def _bars(console: Console) -> Iterator[Progress]:
         def report(task: str, done: int, total: int) -> None:
             if task not in tasks:
                 tasks[task] = display.add_task(task, total=total)
-            display.update(tasks[task], completed=done)
+            display.update(tasks[task], completed=done, total=total)
 
         yield report
 
 
 @contextmanager
 def _lines() -> Iterator[Progress]:
-    tenths: dict[str, int] = {}
+    tenths: dict[tuple[str, int], int] = {}
 
     def report(task: str, done: int, total: int) -> None:
-        if 10 * done // total > tenths.get(task, 0):
-            tenths[task] = 10 * done // total
+        if 10 * done // total > tenths.get((task, total), 0):
+            tenths[task, total] = 10 * done // total
             print(f"{task}: {done:,} of {total:,}", file=sys.stderr)
 
     yield report

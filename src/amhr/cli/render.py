@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,16 +10,20 @@ from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
+from amhr.faults.fault import Place
+
 if TYPE_CHECKING:
     from amhr.metrics.intervals import Interval
     from amhr.stored import Record
-    from amhr.studies.campaigns import Findings
+    from amhr.studies.findings import Findings
     from amhr.studies.evaluation import Evaluation
     from amhr.studies.hardening import Hardening
     from amhr.studies.injection import Injection
-    from amhr.studies.inspection import Inspection
+    from amhr.studies.inspection import Inspection, LayerFacts
     from amhr.studies.job import Summary
+    from amhr.studies.replaying import Judged, ReplaySummary
 
+BREAKDOWNS = ("site", "block", "layer", "bit")
 _UNWRAPPED = 1000
 
 
@@ -27,25 +32,59 @@ def json(summary: Record) -> None:
 
 
 def evaluation(result: Evaluation) -> None:
-    _heading(result.summary)
-    _table(["", "with its 95% interval"], [["mAP50", _map50(result.map50, result.summary.map50_interval)]])
-    _footing(result.summary, result.folder)
+    summary = result.summary
+    _heading(summary)
+    rows = [["fault-free mAP50", _map50(summary.fault_free_map50, summary.fault_free_interval)]]
+    if spread := summary.under_faults:
+        deviation = "" if spread.std is None else f", standard deviation {100 * spread.std:.1f}"
+        rows += [
+            [f"mean mAP50 under {summary.settings['faults']:,} faults", _map50(spread.mean, spread.interval)],
+            [f"  over {len(spread.values)} repeats", f"from {100 * spread.min:.1f} to {100 * spread.max:.1f}{deviation}"],
+        ]
+    _table(["", "with its 95% interval"], rows)
+    _footing(summary, result.folder)
 
 
-def injection(result: Injection) -> None:
-    _heading(result.summary)
-    _table(["", "rate, with its 95% interval"], _rows(result.summary))
-    _footing(result.summary, result.folder)
+def injection(result: Injection, by: Sequence[str]) -> None:
+    summary = result.summary
+    _heading(summary)
+    _table(["", "with its 95% interval"], _rows(summary))
+    for key in by:
+        groups = getattr(summary.breakdowns, key).items()
+        _table([key, "severe (SDC-0.1)", "any change (SDC)"], [[name, str(r.sdc01), str(r.sdc)] for name, r in groups])
+    if summary.precision_reached is False:
+        print(f"The precision was not reached in {summary.settings['trials']:,} trials. Raise --trials.")
+    if not by:
+        print("The same command with --by block, --by layer or --by bit prints a breakdown, and runs no trial again.")
+    _footing(summary, result.folder)
+
+
+def replay(summary: ReplaySummary) -> None:
+    place = Place(summary.site, summary.layer, summary.call, summary.parameter)
+    top = summary.bit + summary.adjacent - 1
+    rows = [
+        ["image", summary.image],
+        ["fault", f"{summary.site}: {place}, at {summary.index}"],
+        [f"{summary.dtype} bit", f"{summary.bit} to {top}" if top > summary.bit else str(top)],
+        ["before", f"{summary.before:.9g}"],
+        ["after", f"{summary.after:.9g}"],
+        ["verdict", _verdict(summary)],
+    ]
+    if _verdict(summary.recorded) != _verdict(summary):
+        rows.append(["  but the run recorded", _verdict(summary.recorded)])
+    _table(["trial", str(summary.trial)], rows)
+    print(f"Both sets of boxes are drawn in {summary.picture}")
+
+
+def _verdict(judged: Judged) -> str:
+    return f"severe (SDC-0.1), {judged.cause}" if judged.sdc01 else "changed (SDC)" if judged.sdc else "unchanged"
 
 
 def hardening(result: Hardening) -> None:
     summary, cost = result.summary, result.cost
     _heading(summary)
     for title, side in (("original", summary.before), ("hardened", summary.after)):
-        _table(
-            [title, "held out, with 95% intervals"],
-            [*_rows(side), ["fault-free mAP50", _map50(side.map50, side.map50_interval)]],
-        )
+        _table([title, "held out, with 95% intervals"], _rows(side))
     print(
         f"Fewer severe errors: {summary.reduction}"
         if summary.before.sdc01.count
@@ -62,50 +101,61 @@ def hardening(result: Hardening) -> None:
 
 
 def inspection(result: Inspection) -> None:
-    print(f"{result.model}: {len(result.layers)} layers, {result.classes} classes")
+    classes = "" if result.classes is None else f", {result.classes} classes"
+    print(f"{result.model}: {len(result.layers)} layers{classes}, in {result.dtype} on an image of {_size(result.image)}")
+    counted = ("weight_bits", "feature_bits", "activation_bits")
     rows = [
         [
             layer.path,
             f"{layer.kernels} ({layer.protected} in TMR)" if layer.protected else str(layer.kernels),
-            ", ".join("×".join(map(str, shape)) for shape in layer.outputs),
+            ", ".join(map(_size, layer.outputs)),
             f"{layer.flops / 1e6:,.1f}",
-            f"{layer.weight_bits:,}",
-            f"{layer.feature_bits:,}",
-            "by window"
-            if layer.windowed
-            else f"dense at {', '.join(layer.dense_after)}"
-            if layer.dense_after
-            else "no",
+            *(f"{getattr(layer, key):,}" for key in counted),
+            _engine_rule(layer),
         ]
         for layer in result.layers
     ]
-    flops, weight_bits, feature_bits = (
-        sum(getattr(layer, key) for layer in result.layers) for key in ("flops", "weight_bits", "feature_bits")
-    )
-    rows.append(["total", "", "", f"{flops / 1e6:,.1f}", f"{weight_bits:,}", f"{feature_bits:,}", ""])
-    numbers = (Column(name, justify="right") for name in ("kernels", "output", "MFLOPs", "weight bits", "feature bits"))
-    _table(["layer", *numbers, "fast engine"], rows)
-    if result.fast_engine_problem:
-        print(result.fast_engine_problem)
+    flops, *bits = (sum(getattr(layer, key) for layer in result.layers) for key in ("flops", *counted))
+    rows.append(["total", "", "", f"{flops / 1e6:,.1f}", *(f"{each:,}" for each in bits), ""])
+    names = ("kernels", "output", "MFLOPs", *(key.replace("_", " ") for key in counted))
+    _table(["layer", *(Column(name, justify="right") for name in names), "fast engine"], rows)
+    if result.fallback:
+        print(result.fallback)
+
+
+def _engine_rule(layer: LayerFacts) -> str:
+    if layer.dense_after:
+        return f"dense at {', '.join(layer.dense_after)}"
+    return "by window" if layer.windowed else "tail only" if layer.in_tail else "no"
+
+
+def _size(shape: Sequence[int]) -> str:
+    return "×".join(map(str, shape))
 
 
 def _rows(findings: Findings) -> list[list[str]]:
     rows = [["any change (SDC)", str(findings.sdc)], ["severe (SDC-0.1)", str(findings.sdc01)]]
     if interval := findings.across_images["sdc01"]:
         rows.append(["  across images", f"{100 * interval.low:.3g}% to {100 * interval.high:.3g}%"])
-    if findings.causes:
-        rows.append(["  causes", ", ".join(f"{cause} {count:,}" for cause, count in findings.causes.items())])
-    return rows
+    if len(sites := findings.breakdowns.site) > 1:
+        rows += [[f"  {site} faults", str(rates.sdc01)] for site, rates in sites.items()]
+    rows += [[f"  {cause}", str(rate)] for cause, rate in findings.breakdowns.cause.items()]
+    if findings.ivmod:
+        rows.append(["more mistakes (IVMOD)", str(findings.ivmod)])
+    if findings.unfired:
+        rows.append(["faults that never fired", f"{findings.unfired:,}, left out of every rate"])
+    return [*rows, ["fault-free mAP50", _map50(findings.map50, findings.map50_interval)]]
 
 
 def _map50(value: float | None, interval: Interval | None) -> str:
-    if value is None or interval is None:
+    if value is None:
         return "none: the images have no objects in the model's classes"
-    return f"{100 * value:.1f} ({100 * interval.low:.1f} to {100 * interval.high:.1f})"
+    return f"{100 * value:.1f}" + (f" ({100 * interval.low:.1f} to {100 * interval.high:.1f})" if interval else "")
 
 
 def _heading(summary: Summary) -> None:
-    print(f"{summary.model} on {summary.data}")
+    dtype = summary.settings["dtype"]
+    print(f"{summary.model} on {summary.data}" + ("" if dtype == "float32" else f", in simulated {dtype}"))
     if summary.synthetic:
         print("The scenes are generated: these figures show how amhr works, not how real imagery behaves.")
 

@@ -1,7 +1,6 @@
 """A dataset, whatever format it came from."""
 
 import hashlib
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,10 +26,15 @@ class Sample:
         """Return float32 RGB in [0, 1], shaped [3, H, W]."""
         return decode_image(self.encoded(), self.source if isinstance(self.source, Path) else self.name)
 
+    def fingerprint(self) -> str:
+        """Return a digest of the pixels and labels, which stays the same when the dataset is moved."""
+        parts = self.encoded(), self.objects.xyxy.tobytes(), self.objects.labels.tobytes()
+        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in parts)).hexdigest()
+
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """`classes[0]` names label 1. `train` and `test` share no image."""
+    """`classes[0]` names label 1. `train` and `test` share no image. `source` is the DATA that opens it again."""
 
     name: str
     classes: tuple[str, ...]
@@ -38,6 +42,7 @@ class Dataset:
     train: tuple[Sample, ...] = field(repr=False)
     test: tuple[Sample, ...] = field(repr=False)
     synthetic: bool = False
+    source: str | None = field(default=None, repr=False)
 
     def split(self, name: str, images: int | None = None) -> tuple[Sample, ...]:
         """Return the first `images` samples of `train`, `test` or `all`."""
@@ -45,12 +50,3 @@ class Dataset:
         if not samples:
             raise InputError(f"The {name} split of {self.name} has no images. List some in {name}.txt in its folder.")
         return samples
-
-
-def fingerprint_samples(samples: Iterable[Sample]) -> str:
-    """Return a digest of the names, pixels and labels, which stays the same when the dataset is moved."""
-    digest = hashlib.sha256()
-    for sample in samples:
-        for part in (sample.name.encode(), sample.encoded(), sample.objects.xyxy, sample.objects.labels):
-            digest.update(hashlib.sha256(bytes(part)).digest())
-    return digest.hexdigest()

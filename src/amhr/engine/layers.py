@@ -1,29 +1,37 @@
-"""The layers that faults can hit, and a way to tap their outputs."""
+"""The layers that faults can hit, and the tensors that they store."""
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from functools import partial
 
 from torch import Size, Tensor, nn
 
 from amhr.errors import InputError, suggestion
-from amhr.faults.fault import Fault, Output
+from amhr.faults.fault import Fault, Place
 from amhr.protect.tmr import TmrConv2d
 
 Weighted = nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | nn.Linear
-Tap = Callable[[Output, Tensor], Tensor | None]
 
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A convolution or linear layer. In a hardened one, `module` computes the replicas that `tmr` then votes on."""
+    """A convolution or linear layer. In a hardened one, `module` computes the replicas that `tmr` then votes on.
+
+    `norm`, at `norm_path`, is the normalisation that reads its output. With `per_roi`, its tensors' first axis counts
+    regions of interest.
+    """
 
     path: str
     module: Weighted = field(repr=False)
     tmr: TmrConv2d | None = field(default=None, repr=False)
+    norm: nn.Module | None = field(default=None, repr=False)
+    norm_path: str = ""
+    per_roi: bool = False
+
+    @property
+    def outer(self) -> nn.Module:
+        """The module that the rest of the model calls."""
+        return self.module if self.tmr is None else self.tmr
 
     @property
     def kernels(self) -> int:
@@ -32,19 +40,41 @@ class Layer:
             return self.module.out_features
         return self.module.out_channels if self.tmr is None else self.tmr.out_channels
 
-    def shape(self, stored: Size) -> tuple[int, ...]:
-        """Return the shape that faults are drawn over, given the module's output: no image axis and no replicas."""
-        shape = tuple(stored[1:] if stored[0] == 1 and len(stored) > 1 else stored)
-        return shape if self.tmr is None else (*shape[:-3], self.kernels, *shape[-2:])
+    def weights(self, with_norm: bool = True) -> dict[Place, Tensor]:
+        """Return the layer's own parameters by name, and its norm's tensors by their full path."""
+        named: list[tuple[str, Tensor]] = list(self.module.named_parameters())
+        if self.norm is not None and with_norm:
+            named += [*self.norm.named_parameters(self.norm_path), *self.norm.named_buffers(self.norm_path)]
+        return {Place("weight", self.path, 0, name): tensor for name, tensor in named if tensor.is_floating_point()}
 
-    def locate(self, fault: Fault, stored: Size) -> tuple[int, ...]:
-        """Return the index that a fault hits in the module's output."""
-        shape, index = self.shape(stored), fault.index
-        if len(index) != len(shape) or not all(0 <= at < size for at, size in zip(index, shape, strict=True)):
-            raise InputError(f"Index {list(index)} is outside the output of {self.path}, which is {list(shape)}.")
-        if self.tmr is not None:
-            index = (*index[:-3], self.tmr.channel(index[-3], fault.replica), *index[-2:])
-        return (0,) * (len(stored) - len(index)) + index
+    def shape(self, place: Place, stored: Size) -> tuple[int, ...]:
+        """Return the shape that faults are drawn over, given the stored one: no image axis and no replicas."""
+        has_image_axis = place.site != "weight" and not self.per_roi and len(stored) > 1 and stored[0] == 1
+        shape = list(stored[has_image_axis:])
+        if (axis := self._replica_axis(place)) is not None:
+            shape[axis] = self.kernels
+        return tuple(shape)
+
+    def locate(self, fault: Fault, stored: Size) -> tuple[int, ...] | None:
+        """Return the index that a fault hits in the stored tensor, or None when this image lacks its RoI."""
+        shape, index = self.shape(fault.place, stored), list(fault.index)
+        open_ended = fault.place.site != "weight" and (self.per_roi or not stored[0])
+        fits = len(index) == len(shape) and min(index, default=0) >= 0
+        if not fits or any(at >= size for at, size in zip(index[open_ended:], shape[open_ended:], strict=True)):
+            raise InputError(f"Index {index} is outside {fault.place}, which is {list(shape)}.")
+        if open_ended and index[0] >= shape[0]:
+            return None
+        if self.tmr is not None and (axis := self._replica_axis(fault.place)) is not None:
+            index[axis] = self.tmr.channel(index[axis], fault.replica)
+        return (0,) * (len(stored) - len(index)) + tuple(index)
+
+    def _replica_axis(self, place: Place) -> int | None:
+        return None if self.tmr is None else kernel_axis(place)
+
+
+def kernel_axis(place: Place) -> int | None:
+    """Return the axis of a 2-D convolution's tensor that counts its kernels, or None when TMR does not cover it."""
+    return -3 if place.site == "feature" else 0 if place.parameter in ("weight", "bias") else None
 
 
 def find_layers(model: nn.Module) -> list[Layer]:
@@ -62,23 +92,12 @@ def find_layers(model: nn.Module) -> list[Layer]:
 def match_layers(paths: Sequence[str], patterns: Sequence[str]) -> list[str]:
     """Return the paths that match any pattern, in their own order; all of them when there is no pattern."""
     for pattern in patterns:
-        if not any(fnmatchcase(path, pattern) for path in paths):
+        if not any(matches(path, [pattern]) for path in paths):
             parents = {f"{path[:end]}.*" for path in paths for end, letter in enumerate(path) if letter == "."}
             hint = suggestion(pattern, [*paths, *sorted(parents)])
             raise InputError(f"No layer matches {pattern!r}.{hint} `amhr inspect` lists all {len(paths)}.")
-    return [path for path in paths if not patterns or any(fnmatchcase(path, pattern) for pattern in patterns)]
+    return [path for path in paths if matches(path, patterns)]
 
 
-@contextmanager
-def tapping(layers: Iterable[Layer], tap: Tap) -> Iterator[None]:
-    """Show `tap` each output of these layers during one inference. If it returns a tensor, that is used instead."""
-    calls: Counter[str] = Counter()
-
-    def hook(path: str, _module: nn.Module, _inputs: object, value: Tensor) -> Tensor | None:
-        calls[path] += 1
-        return tap(Output(path, calls[path] - 1), value)
-
-    with ExitStack() as hooks:
-        for layer in layers:
-            hooks.enter_context(layer.module.register_forward_hook(partial(hook, layer.path)))
-        yield
+def matches(path: str, patterns: Sequence[str]) -> bool:
+    return not patterns or any(path == pattern or fnmatchcase(path, pattern) for pattern in patterns)

@@ -1,29 +1,30 @@
-"""Watch one inference to learn each layer's shapes, FLOPs and batch norm."""
+"""Watch one inference to learn each layer's shapes, FLOPs and normalisation."""
 
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from dataclasses import dataclass, field, replace
+from functools import partial
 
+import torch
 from torch import Size, Tensor, nn
-from torchvision.ops import FrozenBatchNorm2d
 
 from amhr.detectors.detector import Detector
-from amhr.engine.layers import Layer, find_layers, match_layers, tapping
-from amhr.faults.fault import Output
-
-BatchNorm: TypeAlias = nn.BatchNorm2d | FrozenBatchNorm2d
+from amhr.engine.layers import Layer, find_layers, match_layers
+from amhr.engine.taps import is_writable, tapping
+from amhr.errors import InputError
+from amhr.faults.fault import Place
 
 
 @dataclass(eq=False)
 class Usage:
-    """How an inference uses a layer: the shapes of each call, and the batch norm that reads its output."""
+    """How an inference uses a layer, call by call. Calls with equal `buffers` read one and the same stored tensor."""
 
     layer: Layer
     inputs: list[Size] = field(default_factory=list)
     outputs: list[Size] = field(default_factory=list)
-    norm: BatchNorm | None = None
+    buffers: list[object] = field(default_factory=list)
+    block: str = ""
 
     @property
     def elements(self) -> int:
@@ -39,28 +40,66 @@ class Usage:
         return 2 * uses * module.weight[0].numel()
 
 
-def survey(detector: Detector, image: Tensor, patterns: Sequence[str] = ()) -> list[Usage]:
-    """Return the layers that match, in the order that they first run. A layer that never runs is left out."""
-    layers = find_layers(detector.model)
+@dataclass(frozen=True)
+class Survey:
+    """`usages` has every layer: those that ran in the order that they first did, and then the others."""
+
+    usages: dict[str, Usage]
+
+    def matching(self, patterns: Sequence[str] = ()) -> list[Usage]:
+        """Return the layers that ran and match, and refuse a pattern that matches none of them."""
+        ran = [path for path, usage in self.usages.items() if usage.outputs]
+        return [self.usages[path] for path in match_layers(ran, patterns)]
+
+
+def survey(detector: Detector, image: Tensor) -> Survey:
+    layers = [replace(layer, per_roi=detector.runs_per_roi(layer.path)) for layer in find_layers(detector.model)]
     usages = {layer.path: Usage(layer) for layer in layers}
-    by_module: dict[nn.Module, Usage] = {usage.layer.module: usage for usage in usages.values()}
-    seen: list[tuple[Tensor, Usage]] = []
+    ran: dict[str, Usage] = {}
+    alive: list[Tensor] = []  # so that no tensor's id is used again
+    producers: dict[int, Usage] = {}
 
-    def note_output(output: Output, value: Tensor) -> None:
-        usages[output.layer].outputs.append(value.shape)
-        seen.append((value, usages[output.layer]))
+    def note(place: Place, value: Tensor) -> None:
+        usage = ran.setdefault(place.layer, usages[place.layer])
+        if value.dtype != torch.float32:
+            raise InputError(f"{detector.name} holds {place} as {value.dtype}. Keep it float32, and use --dtype.")
+        alive.append(value)
+        if place.site == "feature":
+            usage.outputs.append(value.shape)
+        else:
+            usage.inputs.append(value.shape)
+            usage.buffers.append((id(value), value._version) if is_writable(value) else place)
 
-    def note_input(module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        if module in by_module:
-            by_module[module].inputs.append(inputs[0].shape)
-        for value, usage in seen:
-            if isinstance(module, BatchNorm) and inputs[0] is value:
-                usage.norm = module
+    def note_result(usage: Usage, _module: nn.Module, _args: object, value: Tensor) -> None:
+        alive.append(value)
+        producers[id(value)] = usage
 
-    with tapping(layers, note_output), ExitStack() as hooks:
-        for module in detector.model.modules():
-            if module in by_module or isinstance(module, BatchNorm):
-                hooks.enter_context(module.register_forward_pre_hook(note_input))
+    def note_norm(path: str, norm: nn.Module, args: tuple[object, ...]) -> None:
+        if args and (usage := producers.get(id(args[0]))) and usage.layer.norm is None:
+            usage.layer = replace(usage.layer, norm=norm, norm_path=path)
+
+    with tapping(layers, note), ExitStack() as hooks:
+        for usage in usages.values():
+            hooks.enter_context(usage.layer.outer.register_forward_hook(partial(note_result, usage)))
+        for path, module in detector.model.named_modules():
+            # Each library has a frozen batch norm of its own, which only its buffers give away.
+            if hasattr(module, "running_var") or isinstance(module, nn.GroupNorm | nn.LayerNorm):
+                hooks.enter_context(module.register_forward_pre_hook(partial(note_norm, path)))
         detector.detect(image)
-    ran = list(dict.fromkeys(usage.layer.path for _, usage in seen))
-    return [usages[path] for path in match_layers(ran, patterns)]
+    if not ran:
+        raise InputError(
+            f"{detector.name} ran no nn.Conv2d or nn.Linear module, so a fault has nowhere to land. "
+            "Give the model as plain PyTorch modules, not as TorchScript or an exported graph."
+        )
+    first = next(iter(ran.values()))
+    for usage in usages.values():
+        usage.block = _block(usage, first.inputs[0])
+    return Survey(ran | usages)
+
+
+def _block(usage: Usage, image: Size) -> str:
+    """Name a layer's block by the first two parts of its path and by its map's scale, as in `backbone.body at 1/8`."""
+    name = ".".join(usage.layer.path.split(".")[:2])
+    if len(usage.outputs) != 1 or usage.layer.per_roi or not len(usage.outputs[0]) == len(image) == 4:
+        return name
+    return f"{name} at 1/{2 ** max(round(math.log2(image[2] / usage.outputs[0][2])), 0)}"

@@ -1,26 +1,41 @@
-"""One transient fault."""
+"""One fault, and where it lands."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 REPLICAS = 3
 
+Site = Literal["feature", "weight", "activation"]
 
-class Output(NamedTuple):
-    """What a layer returns on one of its calls in an inference."""
 
+class Place(NamedTuple):
+    """A stored tensor: a layer's output (`feature`) or input (`activation`) on one call, or its `parameter`."""
+
+    site: Site
     layer: str
-    call: int
+    call: int = 0
+    parameter: str | None = None
+
+    def __str__(self) -> str:
+        if self.site == "weight":
+            return f"{self.parameter} of {self.layer}"
+        call = f" on call {self.call}" if self.call else ""
+        return f"the {'output' if self.site == 'feature' else 'input'} of {self.layer}{call}"
 
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """A flipped bit in a layer's output, before normalisation and activation.
+    """`adjacent` flipped bits of one number, from `bit` upwards.
 
     `index` has no image axis. `replica` says which copy is hit if the kernel is protected.
     """
 
-    output: Output
+    place: Place
     index: tuple[int, ...]
     bit: int
     replica: int = 0
+    adjacent: int = 1
+
+    @property
+    def mask(self) -> int:
+        return ((1 << self.adjacent) - 1) << self.bit

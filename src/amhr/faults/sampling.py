@@ -4,54 +4,60 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import numpy as np
 
-from amhr.faults.fault import REPLICAS, Fault, Output
+from amhr.faults.fault import REPLICAS, Fault, Place, Site
 
 Sampling = Literal["element", "layer"]
+Shapes = Mapping[Place, tuple[int, ...]]
 
-_DRAWS = 4  # output, element, bit, replica
+_DRAWS = 4  # place, element, bit, replica
 
 
 @dataclass(frozen=True)
 class Sampler:
-    """Samplers that differ in `stream` draw independent faults from the same seed."""
+    """Samplers that differ in `stream` draw independent faults from one seed. All `adjacent` bits lie in `bits`."""
 
     bits: range
     sampling: Sampling
     seed: int
     stream: int = 0
+    adjacent: int = 1
 
     def image_order(self, images: int) -> list[int]:
         """Return the order in which each round visits the images, shuffled so that a part round is a fair sample."""
-        return np.argsort(self._uniform(0, 0, images)).tolist()
+        return np.argsort(self._uniform((0,), 0, images)).tolist()
 
-    def draw(self, shapes: Mapping[Output, tuple[int, ...]], image: int, rounds: range) -> list[Fault]:
-        """Return the faults of image number `image`, whose layers give outputs of these shapes, in these rounds."""
-        outputs = list(shapes)
-        sizes = [math.prod(shape) for shape in shapes.values()]
+    def draw(self, shapes: Shapes, site: Site, image: int, rounds: range) -> list[Fault]:
+        """Return the faults at `site` of image number `image` in these rounds; none if the site holds no number."""
+        places = [place for place, shape in shapes.items() if place.site == site and 0 not in shape]
+        if not places:
+            return []
+        sizes = [math.prod(shapes[place]) for place in places]
         weights = np.array(sizes, dtype=np.float64)
         if self.sampling == "layer":
             layer_sizes: Counter[str] = Counter()
-            for output, size in zip(outputs, sizes, strict=True):
-                layer_sizes[output.layer] += size
-            weights /= [layer_sizes[output.layer] for output in outputs]
+            for place, size in zip(places, sizes, strict=True):
+                layer_sizes[place.layer] += size
+            weights /= [layer_sizes[place.layer] for place in places]
         edges = np.cumsum(weights)
-        draws = self._uniform(1 + image, rounds.start * _DRAWS, len(rounds) * _DRAWS).reshape(-1, _DRAWS)
+        sequence = (1 + image,) if site == "feature" else (1 + image, get_args(Site).index(site))
+        draws = self._uniform(sequence, rounds.start * _DRAWS, len(rounds) * _DRAWS).reshape(-1, _DRAWS)
         chosen = np.searchsorted(edges / edges[-1], draws[:, 0], side="right")
         return [
             Fault(
-                outputs[which],
-                tuple(map(int, np.unravel_index(int(element * sizes[which]), shapes[outputs[which]]))),
-                self.bits[int(bit * len(self.bits))],
+                places[which],
+                tuple(map(int, np.unravel_index(int(element * sizes[which]), shapes[places[which]]))),
+                self.bits[int(bit * (len(self.bits) - self.adjacent + 1))],
                 int(replica * REPLICAS),
+                self.adjacent,
             )
             for which, (element, bit, replica) in zip(chosen, draws[:, 1:].tolist(), strict=True)
         ]
 
-    def _uniform(self, sequence: int, skip: int, count: int) -> np.ndarray:
+    def _uniform(self, sequence: tuple[int, ...], skip: int, count: int) -> np.ndarray:
         # NumPy promises a stable stream for PCG64's raw bits, but not for its Generator's methods.
-        source = np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=(self.stream, sequence)))
+        source = np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=(self.stream, *sequence)))
         return (source.advance(skip).random_raw(count) >> 11) / 2.0**53

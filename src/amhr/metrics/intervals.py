@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Self
 
 import numpy as np
-from scipy.special import betaincinv
+from scipy.special import betaincinv, stdtrit
 
 from amhr.stored import Record
 
@@ -50,6 +50,26 @@ class Reduction(Record):
 
     def __str__(self) -> str:
         return f"at least {self.low:.2f}×" if self.factor is None else f"{self.factor:.2f}× (at least {self.low:.2f}×)"
+
+
+class Spread(Record):
+    """Repeated measurements of a share. `std` and `interval`, Student's for the mean, need two or more."""
+
+    mean: float
+    min: float
+    max: float
+    std: float | None
+    interval: Interval | None
+    values: list[float]
+
+    @classmethod
+    def of(cls, values: list[float]) -> Self:
+        mean, std, interval = float(np.mean(values)), None, None
+        if len(values) > 1:
+            std = float(np.std(values, ddof=1))
+            reach = stdtrit(len(values) - 1, 1 - TAIL) * std / len(values) ** 0.5
+            interval = Interval(low=max(mean - reach, 0), high=min(mean + reach, 1))
+        return cls(mean=mean, min=min(values), max=max(values), std=std, interval=interval, values=values)
 
 
 def bootstrap(statistic: Callable[[np.ndarray], float], images: int) -> Interval:

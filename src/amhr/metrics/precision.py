@@ -1,6 +1,6 @@
 """mAP at IoU 0.5 by COCO's 101-point rule. Boxes are matched once, so that resampling the images is cheap."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,18 +13,26 @@ MAX_DETECTIONS = 100  # for each class in each image
 RECALLS = np.linspace(0, 1, 101)
 
 
-def map50(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> tuple[float, Interval] | tuple[None, None]:
-    """Return the mean over the classes that have objects and its bootstrap over images; None without any object."""
+def map50(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> float:
+    """Return the mean over the classes that have objects. There must be some."""
+    return _mean_precision(detections, objects)(np.ones(len(objects), dtype=np.int64))
+
+
+def map50_with_interval(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> tuple[float, Interval]:
+    """Return mAP50 and its bootstrap over images."""
+    statistic = _mean_precision(detections, objects)
+    return statistic(np.ones(len(objects), dtype=np.int64)), bootstrap(statistic, len(objects))
+
+
+def _mean_precision(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> Callable[[np.ndarray], float]:
     labels = np.unique(np.concatenate([boxes.labels for boxes in objects]))
-    if not len(labels):
-        return None, None
     rankings = [_rank(detections, objects, label) for label in labels]
 
-    def mean_precision(drawn: np.ndarray) -> float:
+    def statistic(drawn: np.ndarray) -> float:
         values = [ranking.average_precision(drawn) for ranking in rankings if drawn @ ranking.objects]
         return float(np.mean(values)) if values else np.nan
 
-    return mean_precision(np.ones(len(objects), dtype=np.int64)), bootstrap(mean_precision, len(objects))
+    return statistic
 
 
 @dataclass(frozen=True)
@@ -49,14 +57,14 @@ def _rank(detections: Sequence[Boxes], objects: Sequence[Boxes], label: int) -> 
         found, truth = found[found.labels == label], truth[truth.labels == label]
         found = found[np.argsort(-found.scores, kind="stable")[:MAX_DETECTIONS]]
         scores.append(found.scores)
-        hits.append(_match(iou(found, truth)))
+        hits.append(match(iou(found, truth)))
         counts.append(len(truth))
     order = np.argsort(-np.concatenate(scores), kind="stable")
     image = np.repeat(np.arange(len(objects)), [len(each) for each in scores])
     return _Ranking(image[order], np.concatenate(hits)[order], np.array(counts))
 
 
-def _match(overlaps: np.ndarray) -> np.ndarray:
+def match(overlaps: np.ndarray) -> np.ndarray:
     """Give each detection, in order, the free object that it overlaps most."""
     hit = np.zeros(len(overlaps), dtype=bool)
     for row in np.flatnonzero((overlaps >= MATCH_IOU).any(1)):

@@ -1,6 +1,8 @@
 """Turn a model and a plan into a hardened model."""
 
 import copy
+from types import MethodType
+from typing import TypeGuard
 
 from torch import nn
 
@@ -15,7 +17,7 @@ def apply_plan(model: nn.Module, plan: Plan) -> nn.Module:
     copies: dict[int, nn.Module] = {}
     for path, protection in plan.layers.items():
         if protection.tmr:
-            conv = protectable(model, path)
+            conv = _convolution(model, path)
             copies[id(conv)] = TmrConv2d(conv, protection.tmr)
     return _copy(model, copies).eval()
 
@@ -24,7 +26,7 @@ def check_plan(model: nn.Module, plan: Plan) -> None:
     if any(isinstance(module, TmrConv2d) for module in model.modules()):
         raise InputError("This model is already hardened. Harden the original, or measure this one with `amhr inject`.")
     for path, protection in plan.layers.items():
-        kernels = protectable(model, path).out_channels
+        kernels = _convolution(model, path).out_channels
         if protection.tmr and protection.tmr[-1] >= kernels:
             raise InputError(
                 f"The plan protects kernel {protection.tmr[-1]} of {path}, whose kernels run from 0 to {kernels - 1}. "
@@ -32,7 +34,7 @@ def check_plan(model: nn.Module, plan: Plan) -> None:
             )
 
 
-def protectable(model: nn.Module, path: str) -> nn.Conv2d:
+def _convolution(model: nn.Module, path: str) -> nn.Conv2d:
     """Return the convolution at `path`, or say why TMR cannot stand in for what is there."""
     modules = dict(model.named_modules())
     if path not in modules:
@@ -40,11 +42,18 @@ def protectable(model: nn.Module, path: str) -> nn.Conv2d:
             f"The model has no layer {path!r}.{suggestion(path, modules)} `amhr inspect` lists its layers."
         )
     conv = modules[path]
-    if not isinstance(conv, nn.Conv2d) or type(conv).forward is not nn.Conv2d.forward:
+    if not is_protectable(conv):
         raise InputError(
-            f"TMR protects plain 2-D convolutions, and {path} is a {type(conv).__name__}. Leave it out with --layers."
+            f"TMR protects plain 2-D convolutions without hooks, and {path} is a {type(conv).__name__}. "
+            "Remove it from the plan."
         )
     return conv
+
+
+def is_protectable(module: nn.Module) -> TypeGuard[nn.Conv2d]:
+    """A replacement would lose whatever a subclass or a hook adds to the convolution."""
+    plain = all(getattr(type(module), name, None) is getattr(nn.Conv2d, name) for name in ("forward", "_conv_forward"))
+    return plain and not (module._forward_hooks or module._forward_pre_hooks)
 
 
 def _copy(module: nn.Module, copies: dict[int, nn.Module]) -> nn.Module:
@@ -53,6 +62,9 @@ def _copy(module: nn.Module, copies: dict[int, nn.Module]) -> nn.Module:
         twin = copies[id(module)] = object.__new__(type(module))
         for key, value in vars(module).items():
             vars(twin)[key] = copy.copy(value) if isinstance(value, dict | list | set) else value
+            if isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
+                # A stored method, such as a fused block's `forward`, would still run the original's layers.
+                vars(twin)[key] = MethodType(value.__func__, _copy(value.__self__, copies))
         twin._modules = {
             name: None if child is None else _copy(child, copies) for name, child in module._modules.items()
         }

@@ -9,6 +9,7 @@ from typing import Self
 
 from amhr.engine.survey import Usage
 from amhr.errors import InputError
+from amhr.protect.apply import is_protectable
 from amhr.protect.plan import Plan, Protection
 from amhr.search.ranking import rank_by_weight_sum
 
@@ -36,7 +37,7 @@ class Candidate:
     def of(cls, usage: Usage) -> Self:
         weight, (channels, height, width) = usage.layer.module.weight, usage.inputs[0][-3:]
         stride = getattr(usage.layer.module, "stride", (1,))[0]
-        ranking = rank_by_weight_sum(weight, usage.norm)
+        ranking = rank_by_weight_sum(weight, usage.layer.norm)
         return cls(
             usage.layer.path, ranking, usage.flops // len(ranking), channels, height, width, stride, weight.shape[-1]
         )
@@ -56,14 +57,27 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Problem:
-    """`alpha` is the share of the layers' FLOPs that may be protected, with each protected kernel counted once."""
+    """`alpha` is the share of the layers' FLOPs that may be protected, with each protected kernel counted once.
+
+    `other_flops` are those of chosen layers that TMR cannot protect. They count towards the whole.
+    """
 
     layers: Sequence[Candidate]
     alpha: float
+    other_flops: int = 0
+
+    @classmethod
+    def of(cls, usages: Sequence[Usage], alpha: float) -> Self:
+        layers = [Candidate.of(usage) for usage in usages if is_protectable(usage.layer.module) and usage.flops]
+        if not layers:
+            raise InputError(
+                "TMR protects plain 2-D convolutions, and none of the chosen layers is one. Add some to --layers."
+            )
+        return cls(layers, alpha, sum(usage.flops for usage in usages) - sum(layer.flops for layer in layers))
 
     @cached_property
     def flops(self) -> int:
-        return sum(layer.flops for layer in self.layers)
+        return self.other_flops + sum(layer.flops for layer in self.layers)
 
     @cached_property
     def budget(self) -> int:

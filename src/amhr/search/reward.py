@@ -11,6 +11,8 @@ from typing import Self
 import numpy as np
 import pyarrow as pa
 
+from amhr.campaign.tables import row_fault
+from amhr.engine.layers import kernel_axis
 from amhr.search.problem import Counts, Problem
 
 
@@ -23,9 +25,12 @@ class SdcReward:
 
     @classmethod
     def of(cls, problem: Problem, trials: pa.Table) -> Self:
-        severe = trials.filter(trials["sdc01"])
-        kernels = (index[-3] for index in severe["index"].to_pylist())
-        events = Counter(zip(severe["layer"].to_pylist(), kernels, strict=True))
+        paths = {layer.path for layer in problem.layers}
+        events = Counter(
+            (fault.place.layer, fault.index[axis])
+            for fault in map(row_fault, trials.filter(trials["sdc01"]).to_pylist())
+            if fault.place.layer in paths and (axis := kernel_axis(fault.place)) is not None
+        )
         masked_by = [
             np.cumsum([0, *(events[layer.path, kernel] for kernel in layer.ranking)]) for layer in problem.layers
         ]
@@ -39,5 +44,5 @@ class SdcReward:
         return int(sum(masked[count] for masked, count in zip(self.masked_by, counts, strict=True)))
 
     def __call__(self, counts: Counts) -> float:
-        """Equation 3: minus the SDC-0.1 rate that is left."""
+        """Equation 3: minus the SDC-0.1 rate that is left, of the events that TMR could mask."""
         return (self.masked(counts) - self.events) / self.trials

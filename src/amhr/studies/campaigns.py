@@ -1,54 +1,108 @@
-"""Set up a campaign from a job's settings, and count what it found."""
+"""Run the campaign that a job's settings describe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
 import pyarrow as pa
 
 from amhr.campaign.campaign import Campaign
-from amhr.data.dataset import Sample
-from amhr.detectors.detector import Detector
-from amhr.engine.base import Engine
-from amhr.engine.fast.engine import FastEngine
-from amhr.engine.reference import ReferenceEngine
-from amhr.faults.bits import parse_bits
-from amhr.faults.sampling import Sampler
-from amhr.metrics.intervals import Interval, Rate, rate_across_images
-from amhr.stored import Record
+from amhr.campaign.detections import fault_free_detections, read_detections
+from amhr.campaign.folder import RunFolder
+from amhr.campaign.schedule import Batch, Draws, Numbered, listed_batches
+from amhr.data.dataset import Dataset, Sample
+from amhr.engine.exposure import Exposure
+from amhr.metrics.precision import map50_with_interval
+from amhr.metrics.stopping import next_total
+from amhr.progress import Progress
+from amhr.studies.bench import open_engine
+from amhr.studies.findings import Findings, count_trials, rate_of
+from amhr.studies.scoring import why_unscorable
 from amhr.studies.settings import InjectSettings
 
 TRIALS_FILE = "trials.parquet"
 
-_ENGINES: dict[str, type[Engine]] = {"fast": FastEngine, "reference": ReferenceEngine}
+
+@dataclass(frozen=True)
+class Trials:
+    """`table` has those of the `planned` trials that fired. They ran on the samples numbered in `images`."""
+
+    table: pa.Table
+    planned: int
+    images: Sequence[int]
 
 
-class Rates(Record):
-    sdc: Rate
-    sdc01: Rate
+class Study:
+    """One campaign. `name` keeps its stored parts apart from others', and `task` is what its progress is shown as."""
 
+    def __init__(
+        self,
+        name: str,
+        task: str,
+        exposure: Exposure,
+        data: Dataset,
+        samples: Sequence[Sample],
+        settings: InjectSettings,
+        folder: RunFolder,
+        progress: Progress,
+    ) -> None:
+        self._task, self._data, self._settings, self._progress = task, data, settings, progress
+        engine, self._fallback = open_engine(exposure, settings.engine, settings.criteria.floor, samples[0])
+        self._campaign = Campaign(
+            name,
+            engine,
+            samples,
+            settings.criteria,
+            folder,
+            scorable=lambda golden: why_unscorable(exposure.detector, data, samples, [golden]) is None,
+        )
 
-class Findings(Rates):
-    """`across_images` says how far each rate carries to other scenes. `causes` counts the SDC-0.1 events."""
+    def draw(self, stream: int = 0) -> Trials:
+        """Run random faults: all the trials, or whole rounds of them until the precision is reached."""
+        settings, campaign = self._settings, self._campaign
+        draws = Draws(replace(settings.sampler, stream=stream), settings.site, len(campaign.samples))
+        images = draws.images_used(settings.trials)
+        campaign.require_a_detection(images)
+        tables: list[pa.Table] = []
+        done = 0
+        while (total := self._next_total(done, tables, draws.round)) > done:
+            tables += self._run(draws.batches(done, total, campaign.engine.batch), done, total)
+            done = total
+        return Trials(pa.concat_tables(tables).sort_by("trial"), done, images)
 
-    across_images: dict[str, Interval | None]
-    causes: dict[str, int]
+    def run_listed(self, by_image: Sequence[Numbered]) -> Trials:
+        images, total = range(len(by_image)), sum(map(len, by_image))
+        self._campaign.require_a_detection(images)
+        tables = self._run(listed_batches(by_image, self._campaign.engine.batch), 0, total)
+        return Trials(pa.concat_tables(tables).sort_by("trial"), total, images)
 
+    def findings(self, trials: Trials, map_task: str | None = None) -> Findings:
+        """The fault-free mAP is on the images that had trials, or with a `map_task` to show, on all."""
+        campaign, exposure = self._campaign, self._campaign.engine.exposure
+        counts = count_trials(trials.table, trials.planned, list(exposure.layers))
+        samples = campaign.samples if map_task else [campaign.samples[image] for image in trials.images]
+        value, interval = None, None
+        if why_unscorable(exposure.detector, self._data, samples) is None:
+            if map_task:
+                found = fault_free_detections(
+                    exposure, samples, campaign.name, campaign.folder, map_task, self._progress
+                )
+            else:
+                found = read_detections(campaign.folder, campaign.name, trials.images)
+            if why_unscorable(exposure.detector, self._data, samples, found) is None:
+                value, interval = map50_with_interval(found, [sample.objects for sample in samples])
+        return Findings(**dict(counts), map50=value, map50_interval=interval, fallback=self._fallback)
 
-def make_campaign(
-    name: str, detector: Detector, paths: Sequence[str], samples: Sequence[Sample], settings: InjectSettings
-) -> Campaign:
-    engine = _ENGINES[settings.engine](detector, paths, settings.criteria.floor)
-    sampler = Sampler(parse_bits(settings.bits), settings.sampling, settings.seed)
-    return Campaign(name, engine, samples, sampler, settings.trials, settings.criteria)
+    def _next_total(self, done: int, tables: list[pa.Table], whole_round: int) -> int:
+        if self._settings.precision is None:
+            return self._settings.trials
+        rate = rate_of(pa.concat_tables(tables), "sdc01") if any(map(len, tables)) else None
+        return next_total(done, rate, self._settings.precision, whole_round, self._settings.trials)
 
-
-def count_findings(trials: pa.Table) -> Findings:
-    image = trials["image"].combine_chunks().dictionary_encode().indices.to_numpy()
-    events = {key: np.bincount(image, weights=trials[key].to_numpy()) for key in ("sdc", "sdc01")}
-    causes = trials["cause"].drop_null().value_counts().to_pylist()
-    return Findings(
-        sdc=Rate.of(int(events["sdc"].sum()), len(trials)),
-        sdc01=Rate.of(int(events["sdc01"].sum()), len(trials)),
-        across_images={key: rate_across_images(counts, np.bincount(image)) for key, counts in events.items()},
-        causes=dict(sorted((each["values"], each["counts"]) for each in causes)),
-    )
+    def _run(self, batches: Iterable[Batch], done: int, total: int) -> list[pa.Table]:
+        self._progress(self._task, done, total)
+        tables = []
+        for batch, table in self._campaign.run(batches):
+            tables.append(table)
+            done += batch.size
+            self._progress(self._task, done, total)
+        return tables

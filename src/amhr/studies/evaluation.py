@@ -1,25 +1,36 @@
-"""Measure a detector's fault-free mAP."""
+"""Measure a detector's mAP, fault-free or under many faults."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from torch import nn
 
-from amhr.campaign.campaign import fault_free_detections
+from amhr.campaign.detections import Barrage, fault_free_detections
 from amhr.data.dataset import Dataset
 from amhr.detectors.adapters import as_detector
 from amhr.detectors.detector import Detector
+from amhr.engine.survey import survey
 from amhr.errors import InputError
-from amhr.metrics.intervals import Interval
-from amhr.metrics.precision import map50
+from amhr.faults.bits import Dtype
+from amhr.faults.sampling import Sampling
+from amhr.metrics.intervals import Interval, Spread
+from amhr.metrics.precision import map50, map50_with_interval
 from amhr.progress import Progress, silent
-from amhr.studies.job import Summary, open_job
-from amhr.studies.settings import ImageSettings, Out, Split
+from amhr.studies.bench import expose, open_engine
+from amhr.studies.job import Job, Summary
+from amhr.studies.scoring import why_unscorable
+from amhr.studies.settings import REPEATS, EngineName, EvalSettings, Out, Sites, Split
 
 
 class EvalSummary(Summary):
+    """`map50` is the mean `under_faults` if there were any, and otherwise the fault-free one."""
+
     map50: float
-    map50_interval: Interval
+    fault_free_map50: float
+    fault_free_interval: Interval
+    under_faults: Spread | None
+    fallback: str | None
 
 
 @dataclass(frozen=True)
@@ -36,27 +47,49 @@ def evaluate(
     detector: Detector | nn.Module,
     data: Dataset,
     *,
+    faults: int = 0,
+    repeats: int = REPEATS,
+    site: Sites = "feature",
+    bits: str | int = "all",
+    adjacent: int = 1,
+    dtype: Dtype = "float32",
+    sampling: Sampling = "element",
+    layers: Sequence[str] = (),
     split: Split = "test",
     images: int | None = None,
+    engine: EngineName = "fast",
+    seed: int = 0,
     out: Out = None,
     progress: Progress = silent,
 ) -> Evaluation:
-    """Score the model's own detections at IoU 0.5. With `out`, the run is stored there and resumes."""
-    settings = ImageSettings.checked(split=split, images=images)
+    """Score the detections at IoU 0.5, with `faults` in each inference. With `out`, the run is stored and resumes."""
+    settings = EvalSettings.among(locals())
     detector, samples = as_detector(detector), data.split(settings.split, settings.images)
-    objects = [sample.objects for sample in samples]
-    if not any(objects):
-        raise InputError(
-            f"These {len(samples)} images have no labelled object, so they have no mAP. Use images that do."
-        )
-    if (classes := detector.classes()) != len(data.classes):
-        raise InputError(
-            f"{detector.name} has {classes} classes and {data.name} has {len(data.classes)}, so its mAP would mean "
-            "nothing. Use the data that the model was trained for."
-        )
-    with open_job("eval", detector, data, samples, settings, out) as job:
-        if not job.complete:
-            found = fault_free_detections(detector.detect, samples, "eval", job.folder, "Detecting", progress)
-            value, interval = map50(found, objects)
-            job.finish(EvalSummary, map50=value, map50_interval=interval)
-        return Evaluation(job.summary(EvalSummary), job.kept)
+    if problem := why_unscorable(detector, data, samples):
+        raise InputError(problem)
+    job = Job("eval", detector, data, samples, settings)
+    seen = survey(detector, samples[0].image())
+    seen.matching(settings.layers)
+    with job.open(out) as run:
+        if not run.complete:
+            exposure, objects = expose(detector, seen, data, settings, progress), [each.objects for each in samples]
+            spread, fallback = None, None
+            if settings.faults:
+                chosen, fallback = open_engine(exposure, settings.engine, 0, samples[0])
+                barrage = Barrage(chosen, settings.sampler, settings.faults, settings.repeats)
+                spread = Spread.of(
+                    [map50(each, objects) for each in barrage.run(samples, "eval", run.folder, progress)]
+                )
+            found = fault_free_detections(exposure, samples, "eval", run.folder, "Detecting", progress)
+            if problem := why_unscorable(detector, data, samples, found):
+                raise InputError(problem)
+            value, interval = map50_with_interval(found, objects)
+            run.finish(
+                EvalSummary,
+                map50=spread.mean if spread else value,
+                fault_free_map50=value,
+                fault_free_interval=interval,
+                under_faults=spread,
+                fallback=fallback,
+            )
+        return Evaluation(run.summary(EvalSummary), run.kept)

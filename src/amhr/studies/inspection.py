@@ -6,67 +6,91 @@ from torch import nn
 
 from amhr.detectors.adapters import as_detector
 from amhr.detectors.detector import Detector
-from amhr.engine.fast.capture import CaptureError
+from amhr.engine.exposure import Exposure
 from amhr.engine.fast.engine import FastEngine
+from amhr.engine.fast.export import CaptureError
 from amhr.engine.survey import Usage, survey
-from amhr.faults.bits import WIDTH
+from amhr.errors import InputError
+from amhr.faults.bits import WIDTHS, Dtype, is_integer
+from amhr.faults.fault import Place
 from amhr.stored import Record, Versioned
+from amhr.studies.bench import slow_because
 
 
 class LayerFacts(Record):
-    """FLOPs and bits are for one inference, and include replicas. `dense_after` names the ops without a window rule."""
+    """FLOPs and bits are for one inference, and include replicas. A tensor that several layers read counts once.
+
+    `dense_after` names the ops without a window rule that the layer's faults can reach.
+    """
 
     path: str
     type: str
+    block: str
     kernels: int
     protected: int
     outputs: list[list[int]]
     flops: int
     weight_bits: int
     feature_bits: int
+    activation_bits: int
     windowed: bool
+    in_tail: bool
     dense_after: list[str]
 
 
 class Inspection(Versioned):
-    """`fast_engine_problem` says why the model needs the reference engine, if it does."""
+    """`image` is the height and width that the figures are for. `fallback` says why the fast engine cannot run."""
 
     model: str
     classes: int | None
+    image: list[int]
+    dtype: Dtype
     layers: list[LayerFacts]
-    fast_engine_problem: str | None
+    fallback: str | None
 
 
-def inspect(detector: Detector | nn.Module, *, layers: Sequence[str] = ()) -> Inspection:
-    """Describe the convolution and linear layers in the order that they run."""
-    detector = as_detector(detector)
+def inspect(detector: Detector | nn.Module, *, layers: Sequence[str] = (), dtype: Dtype = "float32") -> Inspection:
+    """Describe the convolution and linear layers in the order that they run on a blank image."""
+    if dtype not in WIDTHS:
+        raise InputError(f"Invalid dtype {dtype!r}: give one of {', '.join(WIDTHS)}.")
+    detector, patterns = as_detector(detector), [layers] if isinstance(layers, str) else layers
     image = detector.blank_image()
-    usages = survey(detector, image, [layers] if isinstance(layers, str) else layers)
-    problem = None
+    seen = survey(detector, image)
+    usages, exposure = seen.matching(patterns), Exposure(detector, seen, patterns, ["feature"])
+    fallback, in_tail = None, set[str]()
     dense: dict[str, set[str]] = {}
     try:
-        program = FastEngine(detector, [usage.layer.path for usage in usages], floor=0).program(
-            detector.prepare(image)[0]
-        )
-        for output, site in program.capture.sites.items():
-            dense[output.layer] = dense.get(output.layer, set()) | program.dense_ops_after(site)
+        engine = FastEngine(exposure, 0, image)
+        in_tail = engine.tail_layers
+        for place, site in engine.program.capture.sites.items():
+            dense[place.layer] = dense.get(place.layer, set()) | engine.program.dense_ops_after(site)
     except CaptureError as error:
-        problem = str(error)
-    facts = [_facts(usage, dense.get(usage.layer.path)) for usage in usages]
-    return Inspection(model=detector.name, classes=detector.classes(), layers=facts, fast_engine_problem=problem)
+        fallback = slow_because(detector, error)
+    facts = [
+        _facts(usage, exposure.repeats, dtype, dense.get(usage.layer.path), usage.layer.path in in_tail)
+        for usage in usages
+    ]
+    size = list(image.shape[1:])
+    return Inspection(
+        model=detector.name, classes=detector.classes(), image=size, dtype=dtype, layers=facts, fallback=fallback
+    )
 
 
-def _facts(usage: Usage, dense: set[str] | None) -> LayerFacts:
-    layer = usage.layer
+def _facts(usage: Usage, repeats: set[Place], dtype: Dtype, dense: set[str] | None, in_tail: bool) -> LayerFacts:
+    layer, width = usage.layer, WIDTHS[dtype]
+    inputs = (size for call, size in enumerate(usage.inputs) if Place("activation", layer.path, call) not in repeats)
     return LayerFacts(
         path=layer.path,
-        type=type(layer.tmr or layer.module).__name__,
+        type=type(layer.outer).__name__,
+        block=usage.block,
         kernels=layer.kernels,
         protected=len(layer.tmr.protected) if layer.tmr else 0,
-        outputs=[list(layer.shape(shape)) for shape in usage.outputs],
+        outputs=[list(layer.shape(Place("feature", layer.path), size)) for size in usage.outputs],
         flops=usage.flops,
-        weight_bits=WIDTH * sum(parameter.numel() for parameter in layer.module.parameters()),
-        feature_bits=WIDTH * usage.elements,
+        weight_bits=width * sum(tensor.numel() for tensor in layer.weights(not is_integer(dtype)).values()),
+        feature_bits=width * usage.elements,
+        activation_bits=width * sum(size.numel() for size in inputs),
         windowed=dense == set(),
+        in_tail=in_tail,
         dense_after=sorted(dense or ()),
     )

@@ -12,20 +12,27 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from amhr.campaign.folder import SUMMARY, RunFolder, open_run
-from amhr.data.dataset import Dataset, Sample, fingerprint_samples
+from amhr.data.dataset import Dataset, Sample
 from amhr.data.text import read_text
-from amhr.detectors.detector import Detector
+from amhr.detectors.detector import Detector, Source
 from amhr.detectors.identity import fingerprint_model
-from amhr.stored import Record, Versioned
-from amhr.studies.settings import ImageSettings, Out, Under
+from amhr.stored import Versioned
+from amhr.studies.bench import calibration_samples
+from amhr.studies.settings import FaultSettings, Out, Under
+
+IMAGES_FILE = "images.json"
+
+_LIBRARIES = ("amhr", "torch", "torchvision", "numpy", "pillow")
 
 
 class Summary(Versioned):
-    """`model` and `data` are names, for people. The fingerprints say what was really used."""
+    """`model` and `data` are names, for people, and the sources open them again. The fingerprints say what was used."""
 
     command: str
     model: str
     data: str
+    model_source: Source | None
+    data_source: str | None
     synthetic: bool
     settings: dict[str, Any]
     fingerprints: dict[str, str]
@@ -33,16 +40,67 @@ class Summary(Versioned):
     seconds: float
 
 
+class Images(Versioned):
+    """The fingerprint of each image that a run read, by name."""
+
+    images: dict[str, str]
+
+
 S = TypeVar("S", bound=Summary)
 
 
-@dataclass(frozen=True)
 class Job:
+    """Make it before the model has run, since a model may remember what it has seen. `inputs` are more fingerprints."""
+
+    def __init__(
+        self,
+        command: str,
+        detector: Detector,
+        data: Dataset,
+        samples: Sequence[Sample],
+        settings: FaultSettings,
+        **inputs: str,
+    ) -> None:
+        self._started = time.perf_counter()
+        read = [*calibration_samples(data, settings), *samples]
+        self.images = Images(images={sample.name: sample.fingerprint() for sample in read})
+        fingerprints = {
+            "model": fingerprint_model(detector.model),
+            "data": digest([(sample.name, self.images.images[sample.name]) for sample in read]),
+            **inputs,
+        }
+        values = settings.model_dump(mode="json")
+        self._identity = {"command": command, **values} | {
+            f"{key} fingerprint": fingerprints[key] for key in fingerprints
+        }
+        self.head = {
+            "command": command,
+            "model": detector.name,
+            "data": data.name,
+            "model_source": detector.source,
+            "data_source": data.source,
+            "synthetic": data.synthetic,
+            "settings": values,
+            "fingerprints": fingerprints,
+        }
+
+    @contextmanager
+    def open(self, out: Out) -> Iterator["Run"]:
+        """Claim or resume the job's folder."""
+        if isinstance(out, Under):
+            out = out.parent / f"{self._identity['command']}-{digest(self._identity)[:8]}"
+        kept = None if out is None else Path(out).expanduser()
+        with open_run(kept, self._identity, self._started) as folder:
+            yield Run(self, folder, kept)
+
+
+@dataclass(frozen=True)
+class Run:
     """`kept` is the run folder, or None when the caller gave none."""
 
+    job: Job
     folder: RunFolder
     kept: Path | None
-    head: dict[str, Any]
 
     @property
     def complete(self) -> bool:
@@ -50,42 +108,12 @@ class Job:
 
     def finish(self, kind: type[Summary], **results: Any) -> None:
         versions = {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
-        self.folder.finish(kind(**self.head, versions=versions, seconds=self.folder.seconds, **results).to_json())
+        self.folder.write(IMAGES_FILE, self.job.images.to_json())
+        self.folder.finish(kind(**self.job.head, versions=versions, seconds=self.folder.seconds, **results).to_json())
 
     def summary(self, kind: type[S]) -> S:
         return kind.parse(read_text(self.folder.path / SUMMARY), self.folder.path / SUMMARY)
 
 
-_LIBRARIES = ("amhr", "torch", "torchvision", "numpy", "pillow")
-
-
-@contextmanager
-def open_job(
-    command: str,
-    detector: Detector,
-    data: Dataset,
-    samples: Sequence[Sample],
-    settings: ImageSettings,
-    out: Out,
-    plan: Record | None = None,
-) -> Iterator[Job]:
-    """Claim or resume the folder for a job that reads these samples."""
-    started = time.perf_counter()
-    fingerprints = {"model": fingerprint_model(detector.model), "data": fingerprint_samples(samples)}
-    if plan is not None:
-        fingerprints["plan"] = hashlib.sha256(plan.to_json()).hexdigest()
-    values = settings.model_dump(mode="json")
-    identity = {"command": command, **values, **{f"{key} fingerprint": value for key, value in fingerprints.items()}}
-    if isinstance(out, Under):
-        out = out.parent / f"{command}-{hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:8]}"
-    kept = None if out is None else Path(out).expanduser()
-    head = {
-        "command": command,
-        "model": detector.name,
-        "data": data.name,
-        "synthetic": data.synthetic,
-        "settings": values,
-        "fingerprints": fingerprints,
-    }
-    with open_run(kept, identity, started) as folder:
-        yield Job(folder, kept, head)
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()

@@ -1,14 +1,14 @@
 """Choose a plan by the user's method, from training images alone."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from amhr.campaign.folder import RunFolder, part
-from amhr.data.dataset import Sample
+from amhr.data.dataset import Dataset
 from amhr.data.text import read_text
-from amhr.detectors.detector import Detector
+from amhr.engine.exposure import Exposure
 from amhr.errors import InputError
+from amhr.faults.bits import is_integer
 from amhr.progress import Progress
 from amhr.protect.plan import Plan
 from amhr.search import ddpg
@@ -17,7 +17,7 @@ from amhr.search.optimal import optimal
 from amhr.search.problem import Problem
 from amhr.search.reward import SdcReward
 from amhr.stored import Record
-from amhr.studies.campaigns import make_campaign
+from amhr.studies.campaigns import Study
 from amhr.studies.settings import HardenSettings
 
 SEARCH_FILE = "trials-search.parquet"
@@ -63,12 +63,7 @@ def plan_without_search(problem: Problem, settings: HardenSettings, given: Plan 
 
 
 def search(
-    detector: Detector,
-    problem: Problem,
-    samples: Sequence[Sample],
-    settings: HardenSettings,
-    folder: RunFolder,
-    progress: Progress,
+    exposure: Exposure, problem: Problem, data: Dataset, settings: HardenSettings, folder: RunFolder, progress: Progress
 ) -> Choice:
     """Run one campaign on the unprotected model and score every candidate from it. A stored choice is reused."""
     stored = part("choice.json")
@@ -76,20 +71,22 @@ def search(
         return Choice.parse(read_text(folder.path / stored), folder.path / stored)
     assert settings.search_trials is not None
     # As in the paper, the search looks at the worst case: nearly every severe error comes from an exponent bit.
-    bits = "exponent" if settings.bits == "all" else settings.bits
-    own = settings.model_copy(update={"trials": settings.search_trials, "bits": bits})
-    campaign = make_campaign("search", detector, [layer.path for layer in problem.layers], samples, own)
-    sampler = replace(campaign.sampler, stream=SEARCH_STREAM)
+    worst = settings.bits == "all" and not is_integer(settings.dtype) and settings.adjacent == 1
+    bits = "exponent" if worst else settings.bits
+    sites = tuple(site for site in settings.site if site != "activation")  # no plan masks those
+    own = settings.model_copy(update={"trials": settings.search_trials, "bits": bits, "site": sites})
     # Each image costs a fault-free pass, which only pays with enough trials on it.
-    chosen = sampler.image_order(len(samples))[: math.ceil(own.trials / MIN_TRIALS_PER_IMAGE)]
-    campaign = replace(campaign, sampler=sampler, samples=[samples[image] for image in sorted(chosen)])
-    trials = campaign.run(folder, "Search campaign", progress)
+    train = data.split("train", settings.images)
+    order = replace(own.sampler, stream=SEARCH_STREAM).image_order(len(train))
+    chosen = [train[image] for image in sorted(order[: math.ceil(own.trials / MIN_TRIALS_PER_IMAGE)])]
+    study = Study("search", "Search campaign", replace(exposure, sites=sites), data, chosen, own, folder, progress)
+    trials = study.draw(SEARCH_STREAM).table
     folder.write_table(SEARCH_FILE, trials)
 
     reward = SdcReward.of(problem, trials)
     if not reward.events:
         raise InputError(
-            f"None of {len(trials):,} search trials on {bits} bits was a severe error, so no plan beats another. "
+            f"None of {len(trials):,} search trials on {bits} bits was a severe error that TMR could mask. "
             "Raise --search-trials, choose other --bits, or use --method uniform."
         )
     counts = {"uniform": uniform(problem), "handcrafted": handcrafted(problem), "optimal": optimal(problem, reward)}

@@ -1,108 +1,103 @@
-"""Capture a trunk as a graph of pure ops on tensors of fixed shape."""
+"""Fit an exported graph to one image size, and fold what no image affects."""
 
-import warnings
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from torch.export.graph_signature import InputKind, OutputKind
+from torch import SymBool, SymFloat, SymInt, Tensor
 from torch.fx import Graph, Node
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
-from amhr.detectors.detector import evaluating
+from amhr.engine.fast.export import CaptureError, Export
 from amhr.engine.fast.ops import call, shape_of
 from amhr.engine.fast.windows import is_map
-from amhr.engine.layers import Layer, tapping
-from amhr.errors import InputError, first_line
-from amhr.faults.fault import Output
+from amhr.faults.fault import Place
 
 aten = torch.ops.aten
 
-
-class CaptureError(InputError):
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"The fast engine cannot run this model: {cause}. Use --engine reference.")
+_NUMBERS: dict[type, Callable[[Any], Any]] = {SymInt: int, SymFloat: float, SymBool: bool}
 
 
 @dataclass(frozen=True)
 class Capture:
-    """`nodes` are the ops that an image or a fault can affect, in order. All the others are folded into `constants`."""
+    """`nodes` are the ops that an image or a transient fault can affect, in order.
+
+    All the others are `folded` into `constants`. Those are computed again only under a weight fault.
+    """
 
     image: Node
     nodes: list[Node]
+    folded: list[Node]
     constants: dict[Node, Any]
     outputs: list[Node]
-    sites: dict[Output, Node]
+    sites: dict[Place, Node]
+    weights: dict[Place, list[Node]]
 
 
-def capture(trunk: nn.Module, example: Tensor, layers: Iterable[Layer]) -> Capture:
-    program, tapped = _export(trunk, example, layers)
-    signature, graph = program.graph_signature, program.graph
-    if any(
-        spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION) for spec in signature.output_specs
-    ):
-        raise CaptureError("it changes its own state during an inference")
+def capture(export: Export, example: Tensor) -> Capture:
+    graph, twins = _with_sizes(export, example)
+    graph.output([twins[node] for node in (*export.outputs, *export.sites.values())])
     _simplify(graph)
+    results = tree_leaves(graph.output_node().args)
+    sites = dict(zip(export.sites, results[len(export.outputs) :], strict=True))
 
-    returned = zip(signature.output_specs, tree_leaves(graph.output_node().args), strict=True)
-    results = [node for spec, node in returned if spec.kind == OutputKind.USER_OUTPUT]
-    first_site = len(results) - len(tapped)
-    sites = dict(zip(tapped, results[first_site:], strict=True))
-
-    state = {**program.state_dict, **program.constants}
-    inputs = list(zip(signature.input_specs, graph.find_nodes(op="placeholder"), strict=True))
-    (image,) = (node for spec, node in inputs if spec.kind == InputKind.USER_INPUT)
-    constants = {node: state[spec.target].detach() for spec, node in inputs if node is not image}
-    nodes = []
+    constants = {twins[node]: value for node, value in export.state.items()}
+    nodes, folded, marked = [], [], set(sites.values())
     for node in graph.nodes:
         if node.op in ("placeholder", "output") or not node.users:
             continue
         _require_static(node)
-        if node not in sites.values() and all(source in constants for source in node.all_input_nodes):
+        if node not in marked and all(source in constants for source in node.all_input_nodes):
             constants[node] = call(node, constants)
+            folded.append(node)
         else:
             nodes.append(node)
-    return Capture(image, nodes, constants, results[:first_site], sites)
+    weights = {place: [twins[node] for node in each] for place, each in export.weights.items()}
+    return Capture(twins[export.image], nodes, folded, constants, results[: len(export.outputs)], sites, weights)
 
 
-def _export(trunk: nn.Module, example: Tensor, layers: Iterable[Layer]) -> tuple[Any, list[Output]]:
-    tapped: list[Output] = []
+def _with_sizes(export: Export, example: Tensor) -> tuple[Graph, dict[Node, Any]]:
+    """Copy the graph with this example's sizes written in. Return it, and each old node's new node or number."""
+    traced = export.image.meta["val"]
+    shapes = traced.fake_mode.shape_env
+    guards = shapes.produce_guards_expression([traced], ignore_static=False)
+    if guards and not shapes.evaluate_guards_expression(guards, [example]):
+        raise CaptureError(f"its graph does not hold for inputs of {list(example.shape)}")
+    symbols = shapes.bind_symbols([traced], [example])
+    solve = cache(lambda expression: expression.subs(symbols) if expression.is_Symbol else expression.xreplace(symbols))
 
-    class Tapped(nn.Module):
-        """Returns the layers' outputs after the trunk's own, which is how their nodes are found in the graph."""
+    def number(value: Any) -> Any:
+        if type(value) not in _NUMBERS:
+            return value
+        solved = solve(value.node.expr)
+        if getattr(solved, "free_symbols", None):
+            raise CaptureError("its shapes or control flow depend on the data")
+        return _NUMBERS[type(value)](solved)
 
-        def __init__(self) -> None:
-            super().__init__()
-            self.trunk = trunk
+    def sized(value: Tensor) -> Tensor:
+        return torch.empty([number(size) for size in value.shape], dtype=value.dtype, device="meta")
 
-        def forward(self, image: Tensor) -> tuple[Tensor, ...]:
-            values: dict[Output, Tensor] = {}
-
-            def keep(output: Output, value: Tensor) -> Tensor:
-                values[output] = value
-                return value.clone()  # an in-place activation would otherwise change what was kept
-
-            with tapping(layers, keep):
-                results = self.trunk(image)
-            tapped[:] = values
-            return *results, *values.values()
-
-    try:
-        with evaluating(trunk), warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # torch.export warns about its own internals
-            # With an empty table this only rewrites in-place ops, which would corrupt the fault-free values.
-            return torch.export.export(Tapped(), (example,), strict=False).run_decompositions({}), tapped
-    except Exception as error:  # tracing runs the user's code, which can fail in any way
-        raise CaptureError(f"torch.export could not trace it ({first_line(error):.200})") from error
+    graph, twins = Graph(), dict[Node, Any]()
+    for node in export.graph.nodes:
+        value = node.meta.get("val")
+        if type(value) in _NUMBERS or isinstance(value, int | float):
+            twins[node] = number(value)
+        elif node.target is aten._assert_scalar.default:
+            if not all(twins[source] for source in node.all_input_nodes):
+                raise CaptureError(f"its graph does not hold for inputs of {list(example.shape)}")
+        elif node.users or node is export.image:
+            twins[node] = graph.node_copy(node, twins.__getitem__)
+            twins[node].meta = {"val": tree_map_only(Tensor, sized, value)}
+    return graph, twins
 
 
 def _simplify(graph: Graph) -> None:
     """Make the graph independent of memory layout, and of the size of a map where an op need not know it."""
     for node in list(graph.nodes):
-        if node.target in (aten.clone.default, aten.alias.default, aten.detach.default):
-            node.replace_all_uses_with(node.args[0])
+        if (source := _passed_on(node)) is not None:
+            node.replace_all_uses_with(source)
             graph.erase_node(node)
         elif node.target in (aten.view.default, aten._unsafe_view.default):
             node.target = aten.reshape.default
@@ -110,13 +105,23 @@ def _simplify(graph: Graph) -> None:
             before, after = shape_of(node.args[0]), shape_of(node)
             if is_map(before) and is_map(after) and before[2:] == after[2:]:
                 node.args = (node.args[0], [-1, after[1], -1, -1])
+    for node in reversed(graph.nodes):
+        if node.op == "call_function" and not node.users:
+            graph.erase_node(node)
+
+
+def _passed_on(node: Node) -> Any:
+    """Return the node whose values this one only hands on, if there is one."""
+    if node.target in (aten.clone.default, aten.alias.default, aten.detach.default):
+        return node.args[0]
+    if node.target is aten.copy.default and isinstance(source := node.args[1], Node):
+        ours, theirs = node.meta["val"], source.meta["val"]
+        return source if (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype) else None
+    return None
 
 
 def _require_static(node: Node) -> None:
-    values = tree_leaves(node.meta.get("val"))
-    if node.op != "call_function" or not all(
-        isinstance(value, Tensor) and all(isinstance(size, int) for size in value.shape) for value in values
-    ):
+    if node.op != "call_function" or not all(isinstance(value, Tensor) for value in tree_leaves(node.meta["val"])):
         raise CaptureError(f"its shapes or control flow depend on the data, at {node.name}")
     if "as_strided" in str(node.target):
         raise CaptureError(f"it depends on how tensors lie in memory, at {node.name}")

@@ -1,64 +1,121 @@
 """Join a detector's captured trunk to its own tail."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Collection, Sequence
 
-import torch
+import numpy as np
 from torch import Size, Tensor
 
 from amhr.data.boxes import Detections
-from amhr.detectors.detector import Detector, Tail, evaluating
-from amhr.engine.base import Engine, Flip, Results, Visit
-from amhr.engine.fast.capture import CaptureError, capture
-from amhr.engine.fast.program import Program, compile_program
-from amhr.engine.fast.propagation import GoldenPass
-from amhr.engine.reference import ReferenceEngine
-from amhr.faults.fault import Output
+from amhr.detectors.detector import SplitDetector, Tail
+from amhr.engine.base import Engine, Visit
+from amhr.engine.exposure import Exposure
+from amhr.engine.fast.export import CaptureError
+from amhr.engine.fast.golden import GoldenPass
+from amhr.engine.fast.program import Program
+from amhr.engine.fast.programs import Programs
+from amhr.engine.fast.propagation import propagate
+from amhr.engine.fast.sweep import sweep
+from amhr.engine.flips import Flip
+from amhr.engine.reference import ReferenceEngine, hooked_trial
+from amhr.engine.taps import tapping
+from amhr.errors import InputError
+from amhr.faults.fault import Place
 from amhr.metrics.criteria import Criteria
 from amhr.metrics.verdict import judge
 
-_SAME_OUTPUT = Criteria(band=0.001, iou=0.99)
+_EVERY_BOX = Criteria(threshold=1e-6, band=0)
 
 
 class FastEngine(Engine):
-    batch = 2048
+    """Raises `CaptureError` at once if it cannot run the model on `image`. `program` is that image's."""
 
-    def __init__(self, detector: Detector, paths: Sequence[str], floor: float) -> None:
-        super().__init__(detector, paths, floor)
-        self._programs: dict[Size, Program] = {}
+    name = "fast"
+    batch = 512
 
-    def program(self, prepared: Tensor) -> Program:
-        """Return the program for trunk inputs of this shape, capturing it on first use."""
-        if prepared.shape not in self._programs:
-            self._programs[prepared.shape] = compile_program(
-                capture(self.detector.trunk(), prepared, self.layers.values())
-            )
-        return self._programs[prepared.shape]
+    def __init__(self, exposure: Exposure, floor: float, image: Tensor) -> None:
+        super().__init__(exposure, floor)
+        if not isinstance(exposure.detector, SplitDetector):
+            raise CaptureError("it has no `trunk` and `decode` methods")
+        self._detector = exposure.detector
+        shape, self.tail_layers = self._try_in_two_parts(image)
+        self._programs = Programs(self._detector.trunk(), exposure)
+        self.program = self._programs.for_shape(shape)
 
     def visit(self, image: Tensor) -> Visit:
-        with evaluating(self.detector.model):
-            prepared, tail = self.detector.prepare(image)
-        first_use = prepared.shape not in self._programs
-        program = self.program(prepared)
-        with evaluating(self.detector.model):
-            golden_pass = GoldenPass(program, prepared)
-            golden = tail(golden_pass.outputs, 0)
-        stored = {output: golden_pass.goldens[node].shape for output, node in program.capture.sites.items()}
-        if first_use:
-            self._require_faithful(image, golden, stored)
-        return Visit(golden, self.layers, stored, partial(self._execute, golden_pass, tail, golden))
+        with self.exposure.holding():
+            prepared, tail = self._detector.prepare(image)
+            try:
+                program = self._programs.for_shape(prepared.shape)
+            except CaptureError:  # only this size takes a path that cannot be traced
+                return ReferenceEngine(self.exposure, self.floor).visit(image)
+            return _FastVisit(self.exposure, self.floor, program, prepared, tail, self.tail_layers)
 
-    def _execute(self, golden_pass: GoldenPass, tail: Tail, golden: Detections, flips: Sequence[Flip]) -> Results:
-        detections = [golden] * len(flips)
-        with evaluating(self.detector.model):
-            for trial, outputs in golden_pass.propagate(flips):
-                detections[trial] = tail(outputs, self.floor)
-        return torch.stack([golden_pass.value_at(fault) for fault in flips]), detections
-
-    def _require_faithful(self, image: Tensor, golden: Detections, stored: dict[Output, Size]) -> None:
-        """Refuse a model that is more than its trunk and tail, as a subclass with its own `forward` can be."""
-        reference = ReferenceEngine(self.detector, list(self.layers), self.floor).visit(image)
-        if reference.stored != stored:
-            raise CaptureError("some of its layers run outside its trunk")
-        if judge(reference.golden, golden, _SAME_OUTPUT).sdc01:
+    def _try_in_two_parts(self, image: Tensor) -> tuple[Size, set[str]]:
+        """Check that trunk and tail are the whole model. Return the trunk's input shape and the tail's layers."""
+        layers = [usage.layer for usage in self.exposure.survey.usages.values()]
+        weights = {layer.path: set(map(id, layer.weights().values())) for layer in layers}
+        whole, in_trunk, in_tail = list[Place](), list[Place](), list[Place]()
+        with self.exposure.holding():
+            with tapping(layers, lambda place, _: whole.append(place)):
+                expected = self._detector.detect(image)
+            try:
+                with self._detector.blamed():
+                    prepared, tail = self._detector.prepare(image)
+                    with tapping(layers, lambda place, _: in_trunk.append(place)):
+                        outputs = self._detector.trunk()(prepared)
+                    with tapping(layers, lambda place, _: in_tail.append(place)):
+                        found = tail(outputs, 0)
+            except InputError as error:
+                raise CaptureError("its trunk and tail do not run apart") from error
+        early, late = ({each for place in part for each in weights[place.layer]} for part in (in_trunk, in_tail))
+        if in_trunk + in_tail != whole or early & late:
+            raise CaptureError("a layer runs outside its trunk and tail, or in both")
+        if judge(expected, found, _EVERY_BOX).sdc:
             raise CaptureError("its trunk and tail together do not give its own detections")
+        return prepared.shape, {place.layer for place in in_tail}
+
+
+class _FastVisit(Visit):
+    def __init__(
+        self, exposure: Exposure, floor: float, program: Program, prepared: Tensor, tail: Tail, paths: Collection[str]
+    ) -> None:
+        self._floor, self._tail, self._tail_layers = floor, tail, paths
+        self._pass = GoldenPass(program, prepared)
+        watched = {place: self._pass.stored(place).shape for place in program.capture.sites}
+        with exposure.inference(watch=lambda place, value: watched.update({place: value.shape}), paths=paths):
+            golden = self._decode(self._pass.outputs, 0)
+        super().__init__(exposure, golden, watched)
+
+    def _trials(self, flips: Sequence[Flip]) -> list[tuple[np.float32, Detections]]:
+        results: dict[int, tuple[np.float32, Detections]] = {}
+        transient: dict[int, Flip] = {}
+        with self.exposure.holding():
+            for trial, flip in enumerate(flips):
+                if not self._pass.holds(flip.place):
+                    results[trial] = hooked_trial(
+                        self.exposure, flip, lambda: self._decode(self._pass.outputs, 0), self._tail_layers
+                    )
+                elif flip.place.site == "weight":
+                    results[trial] = flip.before(self._pass.stored(flip.place)), self._infer([flip])
+                else:
+                    results[trial] = flip.before(self._pass.stored(flip.place)), self.golden
+                    transient[trial] = flip
+            for trial, outputs in propagate(self._pass, transient):
+                results[trial] = results[trial][0], self._finish(outputs)
+        return list(results.values())
+
+    def _together(self, flips: Sequence[Flip]) -> Detections:
+        with self.exposure.holding():
+            return self._infer(flips)
+
+    def _infer(self, flips: Sequence[Flip]) -> Detections:
+        outputs = sweep(self._pass, [flip for flip in flips if self._pass.holds(flip.place)])
+        late = [flip for flip in flips if not self._pass.holds(flip.place)]
+        return self.golden if outputs is None and not late else self._finish(outputs or self._pass.outputs, late)
+
+    def _finish(self, outputs: Sequence[Tensor], flips: Sequence[Flip] = ()) -> Detections:
+        with self.exposure.inference(flips, paths=self._tail_layers):
+            return self._decode(outputs, 0 if flips else self._floor)
+
+    def _decode(self, outputs: Sequence[Tensor], floor: float) -> Detections:
+        return self._tail([output.clone() for output in outputs], floor)

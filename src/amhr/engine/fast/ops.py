@@ -1,5 +1,6 @@
 """Read and run the nodes of a captured graph."""
 
+from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
@@ -19,6 +20,15 @@ def run(nodes: Iterable[Node], values: dict[Node, Any]) -> Any:
     for node in nodes:
         result = values[node] = call(node, values)
     return result
+
+
+def redo(nodes: Iterable[Node], faulty: Mapping[Node, Any], golden: dict[Node, Any]) -> dict[Node, Any]:
+    """Return `faulty` and the new result of each node that it reaches."""
+    values = ChainMap(changed := dict(faulty), golden)
+    for node in nodes:
+        if not changed.keys().isdisjoint(node.all_input_nodes):
+            changed[node] = call(node, values)
+    return changed
 
 
 def arguments(node: Node) -> dict[str, Any]:

@@ -3,12 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 from torch.fx import Node
 
 from amhr.engine.fast.capture import Capture
-from amhr.engine.fast.ops import arguments
 from amhr.engine.fast.rules import is_pixelwise, sliding_rule
 from amhr.engine.fast.steps import DenseStep, PixelwiseStep, SlidingStep, Step
 
@@ -37,12 +35,10 @@ class Program:
 
 
 def compile_program(capture: Capture) -> Program:
-    _lay_out_weights(capture)
     constants, sites = capture.constants, set(capture.sites.values())
     pixelwise = {node for node in capture.nodes if is_pixelwise(node, constants)}
     sliding = {node: rule for node in capture.nodes if (rule := sliding_rule(node, constants))}
-    # An op with no users is only an assertion, and was left out of the capture.
-    users = {node: [user for user in node.users if user.users] for node in capture.nodes}
+    users = {node: [user for user in node.users if user.op != "output"] for node in capture.nodes}
 
     late: set[Node] = set()
     for node in reversed(capture.nodes):
@@ -72,18 +68,9 @@ def compile_program(capture: Capture) -> Program:
                 steps.append(PixelwiseStep(*parts) if node in pixelwise else DenseStep(*parts))
 
     epilogue = sorted(_with_inner_sources(late, inner), key=order.__getitem__)
-    last_use = {source: position for position, step in enumerate(steps) for source in step.inputs}
+    last_use = {source: position for position, step in enumerate(steps) for source in (*step.inputs, *step.constants)}
     last_use |= dict.fromkeys([*_sources(epilogue), *capture.outputs], len(steps))
     return Program(capture, steps, epilogue, last_use)
-
-
-def _lay_out_weights(capture: Capture) -> None:
-    """With channels last, the fault-free pass writes its maps as tables, and each tap's weights are a matrix."""
-    for node in capture.nodes:
-        if getattr(node.target, "overloadpacket", None) is torch.ops.aten.conv2d:
-            weight = arguments(node)["weight"]
-            if weight in capture.constants:
-                capture.constants[weight] = capture.constants[weight].contiguous(memory_format=torch.channels_last)
 
 
 def _with_inner_sources(nodes: Collection[Node], inner: set[Node]) -> set[Node]:

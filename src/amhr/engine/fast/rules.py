@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch.fx import Node
 
+from amhr.engine.fast.copying import Copy
 from amhr.engine.fast.ops import arguments, shape_of
 from amhr.engine.fast.sliding import AveragePool, Convolution, MaxPool
 from amhr.engine.fast.windows import Golden, Windows, is_map
@@ -20,6 +21,15 @@ _SLIDING: dict[Any, Callable[[Node, Mapping[Node, Any]], SlidingRule]] = {
     aten.max_pool2d: MaxPool,
     aten.avg_pool2d: AveragePool,
 }
+_COPYING = {
+    aten._upsample_nearest_exact2d,
+    aten.constant_pad_nd,
+    aten.pad,
+    aten.reflection_pad2d,
+    aten.replication_pad2d,
+    aten.upsample_nearest2d,
+}
+_EXACT_IN_FLOAT32 = 1 << 24
 
 # Ops that act on each element alone, but which PyTorch does not tag as pointwise.
 _ELEMENTWISE = {
@@ -44,6 +54,7 @@ _ALONG_AN_AXIS = {
     aten.linalg_vector_norm,
     aten.mean,
     aten.slice,
+    aten.slice_scatter,
     aten.softmax,
     aten.split,
     aten.split_with_sizes,
@@ -52,11 +63,22 @@ _ALONG_AN_AXIS = {
 
 
 def sliding_rule(node: Node, constants: Mapping[Node, Any]) -> SlidingRule | None:
-    rule = _SLIDING.get(_family(node))
     source, *parameters = node.all_input_nodes
-    if rule is None or source in constants or not is_map(shape_of(source)):
+    if source in constants or not is_map(shape_of(source)) or not all(each in constants for each in parameters):
         return None
-    return rule(node, constants) if all(each in constants for each in parameters) else None
+    rule = Copy if _copies_pixels(node) else _SLIDING.get(_family(node))
+    return None if rule is None else rule(node, constants)
+
+
+def _copies_pixels(node: Node) -> bool:
+    if _family(node) in (aten.slice, aten.flip):
+        named = arguments(node)
+        return all(axis % 4 > 1 for axis in named.get("dims") or [named["dim"]]) and _is_countable(node)
+    return _family(node) in _COPYING and len(arguments(node).get("pad", ())) <= 4 and _is_countable(node)
+
+
+def _is_countable(node: Node) -> bool:
+    return shape_of(node.all_input_nodes[0])[2:].numel() < _EXACT_IN_FLOAT32
 
 
 def is_pixelwise(node: Node, constants: Container[Node]) -> bool:

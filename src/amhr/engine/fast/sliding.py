@@ -88,7 +88,9 @@ class Convolution:
 
     def __init__(self, node: Node, constants: Mapping[Node, Any]) -> None:
         named = arguments(node)
-        self.weight, self.groups = constants[named["weight"]], named["groups"]
+        self.weight_node, self.groups = named["weight"], named["groups"]
+        self.weight = constants[self.weight_node].contiguous(memory_format=torch.channels_last)
+        self._options = {key: named[key] for key in ("stride", "padding", "dilation")}
         self.geometry = Geometry.of(node, self.weight.shape[2:])
 
     def __call__(self, changed: Windows, source: Golden, output: Golden) -> Windows:
@@ -100,6 +102,10 @@ class Convolution:
                 read = change if len(tap.sources) == len(change) else change.index_select(0, tap.sources)
                 rows.index_add_(0, tap.targets, self._product(read, self.weight[:, :, tap.y, tap.x]))
         return output.windows(keys, rows)
+
+    def convolve(self, maps: Tensor, weight: Tensor) -> Tensor:
+        """Apply other weights to other whole maps, with this op's geometry and no bias."""
+        return torch.conv2d(maps.contiguous(memory_format=torch.channels_last), weight, **self._options)
 
     def _product(self, rows: Tensor, weight: Tensor) -> Tensor:
         if self.groups == 1:

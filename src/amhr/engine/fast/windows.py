@@ -104,6 +104,13 @@ class Golden:
             keys, rows = keys[kept], rows.index_select(0, kept)
         return Windows(keys, rows, self.pixels)
 
+    def changed(self, value: Tensor, stride: int = 1) -> Tensor:
+        """Say for each channel whether a faulty tensor differs by more than rounding, in every `stride`th pixel."""
+        golden, faulty = self.table[::stride], to_table(value)[::stride]
+        if not value.is_floating_point():
+            return (golden != faulty).any(0)
+        return ~((golden - faulty).abs_().amax(0) <= self._rounding)
+
     @cached_property
     def _rounding(self) -> Tensor:
         # Some of the pixels give a lower maximum than all would, which errs towards keeping a change.

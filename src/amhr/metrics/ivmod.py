@@ -1,0 +1,23 @@
+"""Count a detector's mistakes against the labels, for Intel's IVMOD rate."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from amhr.data.boxes import Boxes, iou
+from amhr.metrics.precision import match
+
+
+class Mistakes(NamedTuple):
+    false_positives: int
+    misses: int
+
+    def exceed(self, other: "Mistakes") -> bool:
+        return self.false_positives > other.false_positives or self.misses > other.misses
+
+
+def count_mistakes(found: Boxes, objects: Boxes, threshold: float) -> Mistakes:
+    found = found[~(found.scores < threshold)]  # a NaN score is reported
+    found = found[np.argsort(-found.scores, kind="stable")]
+    hits = int(match(iou(found, objects) * (found.labels[:, None] == objects.labels)).sum())
+    return Mistakes(len(found) - hits, len(objects) - hits)

@@ -1,0 +1,57 @@
+"""Set a detector up for faults as a job's settings say: its number format, its exposed layers and its engine."""
+
+import logging
+import math
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor
+
+from amhr.data.dataset import Dataset, Sample
+from amhr.detectors.detector import Detector
+from amhr.engine.base import Engine
+from amhr.engine.exposure import Exposure
+from amhr.engine.fast.engine import FastEngine
+from amhr.engine.fast.export import CaptureError
+from amhr.engine.reference import ReferenceEngine
+from amhr.engine.storage import calibrate
+from amhr.engine.survey import Survey
+from amhr.faults.bits import is_integer
+from amhr.progress import Progress
+from amhr.studies.settings import EngineName, FaultSettings
+
+CALIBRATION_IMAGES = 32
+
+
+def calibration_samples(data: Dataset, settings: FaultSettings) -> tuple[Sample, ...]:
+    """Take training images from all along the split, since datasets are often sorted by scene."""
+    if not is_integer(settings.dtype):
+        return ()
+    train = data.split("train")
+    return train[:: math.ceil(len(train) / CALIBRATION_IMAGES)]
+
+
+def expose(detector: Detector, seen: Survey, data: Dataset, settings: FaultSettings, progress: Progress) -> Exposure:
+    def images(samples: Sequence[Sample]) -> Iterator[Tensor]:
+        for done, sample in enumerate(samples, 1):
+            yield sample.image()
+            progress(f"Calibrating {detector.name}", done, len(samples))
+
+    layers = [usage.layer for usage in seen.usages.values()]
+    storage = calibrate(detector, layers, settings.dtype, images(calibration_samples(data, settings)))
+    return Exposure(detector, seen, settings.layers, settings.site, storage)
+
+
+def open_engine(exposure: Exposure, name: EngineName, floor: float, sample: Sample) -> tuple[Engine, str | None]:
+    """Return the engine, and why it is the reference one if the fast one was asked for."""
+    if name == "reference":
+        return ReferenceEngine(exposure, floor), None
+    try:
+        return FastEngine(exposure, floor, sample.image()), None
+    except CaptureError as error:
+        reason = slow_because(exposure.detector, error)
+        logging.getLogger("amhr").warning("%s", reason)
+        return ReferenceEngine(exposure, floor), reason
+
+
+def slow_because(detector: Detector, error: CaptureError) -> str:
+    return f"{detector.name} runs on the slow reference engine, a whole inference a trial, because {error}."
