@@ -26,5 +26,5 @@ demo-detector: .venv/.runtime
 	touch $@
 
 .venv/.dev: .venv/.runtime
-	$(BIN)/pip install --quiet --editable '.[dev,onnx]'
+	$(BIN)/pip install --quiet --editable '.[dev,hf,onnx,ultralytics]'
 	touch $@

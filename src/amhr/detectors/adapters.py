@@ -1,14 +1,18 @@
 """Find the adapter for a model."""
 
+import sys
+
 import torch
 from torch import nn
 from torchvision.models.detection import FCOS, FasterRCNN, RetinaNet
 from torchvision.models.detection.ssd import SSD
 
 from amhr.detectors.detector import Detector
+from amhr.detectors.huggingface import adapt_huggingface
 from amhr.detectors.one_stage import FcosDetector, RetinaDetector, SsdDetector
 from amhr.detectors.own import OwnDetector, OwnSplitDetector
 from amhr.detectors.two_stage import RcnnDetector
+from amhr.detectors.yolo import adapt_yolo, unwrap_yolo
 from amhr.errors import InputError
 
 _TORCHVISION = {SSD: SsdDetector, RetinaNet: RetinaDetector, FCOS: FcosDetector, FasterRCNN: RcnnDetector}
@@ -30,8 +34,20 @@ def adapt(model: nn.Module, name: str) -> Detector:
     for family, adapter in _TORCHVISION.items():
         if isinstance(model, family):
             return adapter(model, name)
-    split = hasattr(model, "trunk") and hasattr(model, "decode")
-    return (OwnSplitDetector if split else OwnDetector)(model, name)
+    if _is_a(model, "ultralytics.engine.model", "Model"):
+        model = unwrap_yolo(model, name)
+    if hasattr(model, "trunk") and hasattr(model, "decode"):
+        return OwnSplitDetector(model, name)
+    if _is_a(model, "ultralytics.nn.tasks", "BaseModel"):
+        return adapt_yolo(model, name)
+    if _is_a(model, "transformers.modeling_utils", "PreTrainedModel"):
+        return adapt_huggingface(model, name)
+    return OwnDetector(model, name)
+
+
+def _is_a(model: nn.Module, module: str, name: str) -> bool:
+    """Test for a class of an optional library without importing it: no instance exists before its import."""
+    return isinstance(model, getattr(sys.modules.get(module), name, ()))
 
 
 def require_float32_on_cpu(model: nn.Module, name: str) -> None:

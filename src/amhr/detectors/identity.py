@@ -5,8 +5,19 @@ import hashlib
 import torch
 from torch import nn
 
-# What a module remembers of the images that it has seen: (class name, attribute).
-_CACHES = {("MultiScaleRoIAlign", "scales")}
+from amhr.detectors.yolo import image_size
+
+# What a module remembers of the images that it has seen, or of the file that it came from: (class name, attribute).
+_CACHES = {
+    ("MultiScaleRoIAlign", "scales"),
+    ("Detect", "shape"),
+    ("v10Detect", "shape"),
+    ("DetectionModel", "pt_path"),
+    ("DetectionModel", "yaml"),
+}
+_INCIDENTAL = ("training", "name_or_path")
+# torchvision's RPN keeps its proposal counts in private attributes, and a YOLO head its choice of branch.
+_PRIVATE_SETTINGS = ("_nms_top_n", "_end2end")
 
 
 def structure(model: nn.Module) -> list[str]:
@@ -27,8 +38,11 @@ def _settings(owner: object) -> list[tuple[str, object]]:
     for key, value in sorted(vars(owner).items()):
         if key == "box_coder":  # torchvision's is not a module
             settings.append((key, _settings(value)))
-        # torchvision's RPN keeps its proposal counts in private attributes.
-        elif (key[0] != "_" or key.endswith("_nms_top_n")) and key != "training" and _is_plain(value):
+        elif key == "image_processor" and hasattr(value, "to_json_string"):
+            settings.append((key, value.to_json_string()))
+        elif key == "args" and type(owner).__module__.startswith("ultralytics."):
+            settings.append((key, image_size(value)))
+        elif (key[0] != "_" or key.endswith(_PRIVATE_SETTINGS)) and key not in _INCIDENTAL and _is_plain(value):
             settings += [] if (type(owner).__name__, key) in _CACHES else [(key, value)]
     return settings
 

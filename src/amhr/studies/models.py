@@ -1,5 +1,6 @@
 """Open any MODEL."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from amhr.data.load import DEMO
 from amhr.detectors.adapters import as_detector
 from amhr.detectors.demo import DEMO_WEIGHTS
 from amhr.detectors.detector import Detector, Source
+from amhr.detectors.huggingface import load_huggingface
 from amhr.detectors.weights import load_weights, read_weights
+from amhr.detectors.yolo_files import is_built_in, is_yaml, load_yolo
 from amhr.detectors.zoo import require_known, skeleton_for
 from amhr.errors import InputError
 from amhr.protect.hardened_file import read_hardened
@@ -20,6 +23,7 @@ _FORMS = (
     f"ultralytics:FILE or {DEMO}"
 )
 _NAMED = ("torchvision:", "builtin:")
+_HF, _YOLO = "hf:", "ultralytics:"
 
 
 def load_detector(
@@ -30,7 +34,9 @@ def load_detector(
     is_file = _is_hardened_file(name)
     if base is not None and not is_file:
         raise InputError(f"--base is only for a hardened .safetensors file, and {name} is not one. Leave it out.")
-    if weights is not None and (is_file or isinstance(model, nn.Module)):
+    is_layout = name.startswith(_YOLO) and is_yaml(name)
+    is_whole = is_file or isinstance(model, nn.Module) or (name.startswith((_HF, _YOLO)) and not is_layout)
+    if weights is not None and is_whole:
         raise InputError(f"{name} brings its own weights. Leave out --weights.")
     if isinstance(model, nn.Module):
         return as_detector(model)
@@ -44,13 +50,15 @@ def load_detector(
         detector = read_hardened(Path(source.model), original)
     else:
         detector = _open(source.model, Path(source.weights) if source.weights else None)
+    if is_layout and weights is None:
+        logging.getLogger("amhr").warning("%s has random weights. Give trained ones with --weights FILE.", name)
     return replace(detector, name=name, source=source if source.base or base is None else None)
 
 
 def reopen(source: Source) -> Detector:
     """Open the model that a stored run names, but never code that this user has not run before."""
     code = source.base if _is_hardened_file(source.model) else source.model
-    if code and not code.startswith(_NAMED) and not trust.was_opened(code):
+    if code and not code.startswith(_NAMED) and not trust.was_opened(_trust_name(code)):
         raise InputError(
             f"This run names {code!r:.200}, which you have not opened here, and a run never starts code by itself. "
             "If you trust it, name the model with --model."
@@ -61,13 +69,25 @@ def reopen(source: Source) -> Detector:
 def _open(name: str, weights: Path | None) -> Detector:
     if name.startswith(_NAMED):
         return as_detector(_from_zoo(name, weights or (DEMO_WEIGHTS if name == DEMO else None)), name)
-    if not factories.is_factory(name):
+    place = name.partition(":")[2]
+    if name.startswith(_HF) and place:
+        detector = as_detector(load_huggingface(place), name)
+    elif name.startswith(_YOLO) and place:
+        detector = as_detector(load_yolo(place, weights), name)
+    elif factories.is_factory(name):
+        detector = as_detector(factories.build(name).eval(), name)
+        if weights is not None:
+            load_weights(detector.model, read_weights(weights)[0], weights)
+    else:
         raise InputError(f"{name!r} is not a model. Give {_FORMS}.")
-    detector = as_detector(factories.build(name).eval(), name)
-    if weights is not None:
-        load_weights(detector.model, read_weights(weights)[0], weights)
-    trust.note_opened(name)
+    trust.note_opened(_trust_name(name))
     return detector
+
+
+def _trust_name(name: str) -> str:
+    """Put the path first, as a factory has it, so that a local model is trusted from any working directory."""
+    form, _, place = name.partition(":")
+    return f"{place}:{form}:" if name.startswith((_HF, _YOLO)) else name
 
 
 def _from_zoo(name: str, weights: Path | None) -> nn.Module:
@@ -83,11 +103,17 @@ def _from_zoo(name: str, weights: Path | None) -> nn.Module:
 
 
 def _is_hardened_file(name: str) -> bool:
-    return name.casefold().endswith(".safetensors")
+    return name.casefold().endswith(".safetensors") and not name.startswith((_HF, _YOLO))
 
 
 def _absolute(name: str) -> str:
     """Return the same MODEL in a form that holds in any working directory."""
+    place = name.partition(":")[2]
+    if name.startswith(_HF) and place:
+        is_local = place.startswith((".", "~")) or Path(place).exists()
+        return _HF + _resolve(place) if is_local else name
+    if name.startswith(_YOLO) and place:
+        return name if is_built_in(place) else _YOLO + _resolve(place)
     file, colon, function = name.rpartition(":")
     if file.endswith(".py"):
         return f"{_resolve(file)}{colon}{function}"
