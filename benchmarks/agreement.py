@@ -1,30 +1,46 @@
-"""Run the same exponent flips through both engines, and compare their verdicts: `python -m benchmarks.agreement`."""
+"""Run the same faults through both engines, and compare their verdicts: `python -m benchmarks.agreement`."""
 
 from pathlib import Path
 
+import pyarrow as pa
 import typer
 
 import amhr
 from amhr.cli.progress import progress_bars
 from benchmarks import reference
 
+EVERY_SITE = {"site": "all", "trials": 2400, "images": 20, "bits": "27-30", "sampling": "layer"}
+CASES = {
+    "ssd-vgg": ("ssd", {"trials": 3000, "bits": "exponent", "sampling": "layer", "layers": reference.VGG_LAYERS}),
+    "ssd": ("ssd", EVERY_SITE),
+    "frcnn": ("frcnn", EVERY_SITE),
+}
+WHERE = ["trial", "image", "site", "layer", "call", "parameter", "index", "bit"]
 
-def main(trials: int = 3000, out: Path = Path("runs/agreement")) -> None:
+
+def main(case: list[str] = tuple(CASES), out: Path = Path("runs/agreement")) -> None:
     """The reference engine's trials are kept in `out`, since they are slow. The fast engine's are always run afresh."""
-    detector, data = reference.load()
-    faults = {"trials": trials, "bits": "exponent", "sampling": "layer", "layers": reference.VGG_LAYERS}
-    with progress_bars() as progress:
-        slow = amhr.inject(detector, data, **faults, engine="reference", out=out, progress=progress).trials
-    with progress_bars() as progress:
-        fast = amhr.inject(detector, data, **faults, engine="fast", progress=progress).trials
+    for name in case:
+        model, faults = CASES[name]
+        detector, data = reference.load(model)
+        with progress_bars() as progress:
+            slow = amhr.inject(detector, data, **faults, engine="reference", out=out / name, progress=progress).trials
+        with progress_bars() as progress:
+            fast = amhr.inject(detector, data, **faults, engine="fast", progress=progress)
+        assert fast.summary.fallback is None, fast.summary.fallback
+        assert fast.trials.select(WHERE).equals(slow.select(WHERE)), "the engines ran different faults"
+        for site in fast.breakdowns.site:
+            rows = slow["site"].to_numpy() == site
+            print(f"{name}, {site}, {rows.sum()} trials: {compare(fast.trials.filter(rows), slow.filter(rows))}")
 
-    where = ["trial", "image", "layer", "call", "index", "bit"]
-    assert fast.select(where).equals(slow.select(where)), "the engines ran different faults"
-    for verdict in ("sdc01", "sdc"):
+
+def compare(fast: pa.Table, slow: pa.Table) -> str:
+    parts = []
+    for verdict in ("sdc01", "sdc", "ivmod"):
         a, b = fast[verdict].to_numpy(), slow[verdict].to_numpy()
-        print(f"{verdict}: both engines in {(a & b).sum()} of the {(a | b).sum()} trials that either calls so")
+        parts.append(f"{verdict} {(a & b).sum()} of {(a | b).sum()}")
     causes = [pair for pair in zip(fast["cause"].to_pylist(), slow["cause"].to_pylist(), strict=True) if any(pair)]
-    print(f"cause: the same in {sum(a == b for a, b in causes)} of {len(causes)}")
+    return ", ".join([*parts, f"cause {sum(a == b for a, b in causes)} of {len(causes)}"])
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The reference SSD and NWPU VHR-10, found through AMHR_REFERENCE_DIR."""
+"""The reference detectors and NWPU VHR-10, found through AMHR_REFERENCE_DIR."""
 
 import os
 import sys
@@ -8,21 +8,30 @@ import amhr
 from amhr.data.dataset import Dataset
 from amhr.detectors.detector import Detector
 
-MODEL = "torchvision:ssd300_vgg16"
 VGG16_LAYERS = ["backbone.features.*", "backbone.extra.0.[135]"]
 """The 13 convolutions of VGG16."""
 VGG_LAYERS = ["backbone.features.*", "backbone.extra.0.*"]
 """Those 13, and the two that SSD makes from VGG's first fully connected layers."""
 
 
-def paths() -> tuple[Path, Path]:
-    """Return the weights file and the dataset folder."""
+def root() -> Path:
     if "AMHR_REFERENCE_DIR" not in os.environ:
-        sys.exit("Set AMHR_REFERENCE_DIR to a folder with models/ssd300_vgg16.safetensors and data/nwpu-vhr10.")
-    root = Path(os.environ["AMHR_REFERENCE_DIR"])
-    return root / "models/ssd300_vgg16.safetensors", root / "data/nwpu-vhr10"
+        sys.exit("Set AMHR_REFERENCE_DIR to a folder with the reference detectors in models/, and data/nwpu-vhr10.")
+    return Path(os.environ["AMHR_REFERENCE_DIR"])
 
 
-def load() -> tuple[Detector, Dataset]:
-    weights, data = paths()
-    return amhr.load_detector(MODEL, weights=weights), amhr.load_dataset(data)
+def source(name: str) -> tuple[str, Path | None]:
+    """Return the MODEL and the weights of `ssd` or `frcnn`."""
+    if name == "ssd":
+        return "torchvision:ssd300_vgg16", root() / "models/ssd300_vgg16.safetensors"
+    return f"{root() / 'models/frcnn_resnet34.py'}:build", None
+
+
+def arguments(name: str) -> list[object]:
+    model, weights = source(name)
+    return [model, root() / "data/nwpu-vhr10", *(["--weights", weights] if weights else [])]
+
+
+def load(name: str) -> tuple[Detector, Dataset]:
+    model, weights = source(name)
+    return amhr.load_detector(model, weights=weights), amhr.load_dataset(root() / "data/nwpu-vhr10")

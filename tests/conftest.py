@@ -10,11 +10,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-@pytest.fixture(autouse=True)
-def own_state(tmp_path_factory, monkeypatch):
+@pytest.fixture(scope="session", autouse=True)
+def own_state(tmp_path_factory):
     """Keep the record of opened models out of the real home folder."""
     state = tmp_path_factory.mktemp("state")
-    monkeypatch.setattr("amhr.studies.trust.user_state_path", lambda name: state / name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("amhr.studies.trust.user_state_path", lambda name: state / name)
+        yield state
 
 
 @pytest.fixture(scope="session")
@@ -43,3 +45,8 @@ def nwpu(reference_dir):
 @pytest.fixture(scope="session")
 def ssd(reference_dir):
     return amhr.load_detector("torchvision:ssd300_vgg16", weights=reference_dir / "models/ssd300_vgg16.safetensors")
+
+
+@pytest.fixture(scope="session")
+def frcnn(reference_dir):
+    return amhr.load_detector(f"{reference_dir / 'models/frcnn_resnet34.py'}:build")

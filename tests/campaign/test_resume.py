@@ -47,7 +47,7 @@ def test_an_interrupted_campaign_resumes_where_it_stopped(detector, scenes, tmp_
     resumed = amhr.inject(detector, scenes, **JOB, out=tmp_path)
     assert len(visits) == 2
     assert rows(resumed) == rows(amhr.inject(detector, scenes, **JOB))
-    assert {path.name for path in contents(tmp_path)} == {"run.json", "summary.json", "trials.parquet"}
+    assert {path.name for path in contents(tmp_path)} == {"images.json", "run.json", "summary.json", "trials.parquet"}
 
     stored = contents(tmp_path)
     visits.clear()

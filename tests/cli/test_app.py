@@ -48,15 +48,43 @@ def test_harden_and_then_inspect_the_result(amhr):
     assert first == {
         "path": "backbone.features.0",
         "type": "TmrConv2d",
+        "block": "backbone.features at 1/1",
         "kernels": 16,
         "protected": 16,
         "outputs": [[16, 128, 128]],
         "flops": 2 * 48 * 27 * 128**2,
-        "weight_bits": 32 * 48 * 27,
+        "weight_bits": 32 * (48 * 27 + 4 * 16),
         "feature_bits": 32 * 48 * 128**2,
+        "activation_bits": 32 * 3 * 128**2,
         "windowed": True,
+        "in_tail": False,
         "dense_after": [],
     }
+
+
+def test_inject_break_down_run_the_list_again_and_replay(amhr, tmp_path):
+    job = [
+        "inject",
+        *DEMO,
+        *["--site", "weight", "--site", "feature", "--bits", "30", "--trials", "40", "--images", "2", "--out", "run"],
+    ]
+    assert "weight faults" in amhr(*job)[1]
+    code, out, err = amhr(*job, "--by", "layer", "--by", "bit")
+    assert (code, err, "backbone.features.0 " in out) == (0, "", True)
+    again = json.loads(amhr("inject", *DEMO, "--faults-from", "run/trials.parquet", "--json")[1])
+    assert again["breakdowns"] == json.loads(amhr(*job, "--json")[1])["breakdowns"]
+    assert "float32 bit" in amhr("replay", "run", "7")[1]
+    assert json.loads(amhr("replay", "run", "7", "--json")[1])["site"] == "weight"
+    assert (tmp_path / "run/replay-7.png").is_file()
+
+
+def test_eval_under_faults_in_another_format(amhr):
+    out = amhr(
+        "eval",
+        *DEMO,
+        *["--faults", "50", "--repeats", "2", "--site", "feature,weight", "--dtype", "float16", "--images", "2"],
+    )[1]
+    assert all(text in out for text in ("simulated float16", "mean mAP50 under 50 faults", "standard deviation"))
 
 
 @pytest.mark.parametrize(
@@ -65,6 +93,10 @@ def test_harden_and_then_inspect_the_result(amhr):
         (["inject", *DEMO, "--layers", "[bold]x"], "No layer matches '[bold]x'"),
         (["inject", *DEMO, "--band", "0.5"], "must not exceed the threshold"),
         (["inject", *DEMO, "--out", "/dev/null/run"], "Not a directory"),
+        (["inject", *DEMO, "--by", "colour"], "--by takes site, block"),
+        (["inject", *DEMO, "--site", "weights"], "'feature', 'weight' or 'activation'"),
+        (["inject", *DEMO, "--dtype", "int8", "--bits", "exponent"], "for int8, give all, sign, a bit from 0 to 7"),
+        (["replay", ".", "0"], "holds no finished run"),
         (["eval", "builtin:demo", "."], "not in the NWPU VHR-10 layout"),
         (["harden", *DEMO, "--split", "train"], "verifies on the test split"),
         (["harden", *DEMO, "--ratios", "half"], "--ratios takes numbers"),

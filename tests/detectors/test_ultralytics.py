@@ -65,14 +65,6 @@ def assert_same_boxes(found, expected):
     assert same.any(0).all() and same.any(1).all()
 
 
-@pytest.fixture(scope="module", autouse=True)
-def own_state_for_shared_fixtures(tmp_path_factory):
-    state = tmp_path_factory.mktemp("state")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("amhr.studies.trust.user_state_path", lambda name: state / name)
-        yield
-
-
 @pytest.fixture(scope="module")
 def checkpoint(scenes, tmp_path_factory):
     return save(small_yolo("yolov8n.yaml", scenes), tmp_path_factory.mktemp("yolo") / "best.pt")
@@ -164,7 +156,6 @@ def test_a_hardened_file_opens_on_its_base(yolo, scenes, image, tmp_path, fused)
     assert_same_boxes(loaded.detect(image), predict(type(yolo)(path), image))
 
 
-@pytest.mark.xfail(strict=True, reason="apply_plan leaves a fused block's forward bound to the original block")
 def test_a_hardened_copy_of_a_fused_model_runs_its_own_layers(yolo):
     hardened = apply_plan(yolo.model.fuse(verbose=False), Plan(layers={}))
     hardened.model[0].conv.weight.data.fill_(torch.nan)

@@ -3,7 +3,7 @@ import pytest
 from faster_coco_eval import COCO, COCOeval_faster
 
 from amhr.data.boxes import Boxes
-from amhr.metrics.precision import map50
+from amhr.metrics.precision import map50, map50_with_interval
 
 
 def random_boxes(rng, count):
@@ -44,14 +44,13 @@ def test_it_is_the_map50_of_coco(seed):
         xyxy = np.vstack([near.xyxy + rng.normal(0, 2, near.xyxy.shape), false.xyxy])
         scores = np.append(rng.random(len(near)), false.scores / 2)
         detections.append(Boxes(xyxy, np.append(near.labels, false.labels), scores))
-    value, interval = map50(detections, objects)
+    value, interval = map50_with_interval(detections, objects)
     assert value == pytest.approx(coco_map50(detections, objects), abs=1e-9)
     assert 0 < interval.low < value < interval.high < 1
 
 
 def test_nothing_found_nothing_to_find_and_nan_boxes():
     truth, nothing = Boxes.labelled([(0, 0, 9, 9, 1)]), Boxes.labelled([])
-    assert map50([truth], [truth])[0] == 1
-    assert map50([nothing, nothing], [truth, nothing])[0] == 0
-    assert map50([Boxes.labelled([(np.nan, 0, np.inf, 9, 1)])], [truth])[0] == 0
-    assert map50([truth], [nothing]) == (None, None)
+    assert map50([truth], [truth]) == 1
+    assert map50([nothing, nothing], [truth, nothing]) == 0
+    assert map50([Boxes.labelled([(np.nan, 0, np.inf, 9, 1)])], [truth]) == 0

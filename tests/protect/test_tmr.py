@@ -8,7 +8,6 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from amhr import InputError, Plan
-from amhr.faults.float32 import flip
 from amhr.protect.apply import apply_plan
 from amhr.protect.tmr import TmrConv2d, vote
 
@@ -49,7 +48,7 @@ def test_each_replica_has_its_own_weights_and_only_protected_kernels_are_masked(
     for kernel, replica in itertools.product(range(8), range(3)):
         tmr = TmrConv2d(conv, [1, 6])
         weights = tmr.replicas.weight[tmr.channel(kernel, replica)]
-        weights.copy_(flip(weights, 30))
+        weights.view(torch.int32).bitwise_xor_(1 << 30)
         assert torch.allclose(tmr(x), conv(x), atol=1e-6) == (kernel in (1, 6))
     tmr = TmrConv2d(conv, [1, 6])
     tmr.replicas.weight[[tmr.channel(6, 1), tmr.channel(6, 2)]] = 0

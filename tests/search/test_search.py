@@ -43,7 +43,7 @@ def test_actions_are_clipped_as_in_equation_two():
 
 
 def test_the_state_has_the_papers_eleven_parts(detector):
-    task = Problem([Candidate.of(usage) for usage in survey(detector, detector.blank_image(), ["backbone.*"])], 0.5)
+    task = Problem.of(survey(detector, detector.blank_image()).matching(["backbone.*"]), 0.5)
     episode = Episode(task)
     episode.step(0.25)
     first, second = 2 * 16 * 27 * 128**2 / task.flops, 2 * 32 * 144 * 64**2 / task.flops
@@ -92,8 +92,16 @@ def test_the_baselines():
 
 def test_the_reward_is_minus_the_rate_that_is_left():
     task = Problem([Candidate("a", [2, 0, 1], 1, 8, 4, 4, 1, 3)], 0.5)
-    kernels, severe = [2, 2, 0, 1, 2], [True, True, True, True, False]
-    reward = SdcReward.of(task, pa.table({"layer": ["a"] * 5, "index": [[k, 3, 3] for k in kernels], "sdc01": severe}))
+    faults = [
+        ("feature", None, [2, 3, 3], True),
+        ("weight", "weight", [2, 0, 1, 1], True),
+        ("weight", "bias", [0], True),
+        ("feature", None, [1, 3, 3], True),
+        ("weight", "norm.weight", [2], True),  # a batch norm is not replicated
+    ]
+    rows = [dict(zip(("site", "parameter", "index", "sdc01"), each, strict=True)) for each in faults]
+    same = {"layer": "a", "call": 0, "bit": 30, "replica": 0, "adjacent": 1}
+    reward = SdcReward.of(task, pa.Table.from_pylist([row | same for row in rows]))
     assert [reward([count]) for count in range(4)] == [-4 / 5, -2 / 5, -1 / 5, 0]
 
 
@@ -103,8 +111,8 @@ def test_weight_sum_folds_in_the_batch_norm(detector):
     assert rank_by_weight_sum(weight, None) == [1, 0, 2]
     norm.weight[2], norm.running_var[1] = -5, 4
     assert rank_by_weight_sum(weight, norm) == [2, 0, 1]
-    usages = survey(detector, detector.blank_image())
-    assert (usages[1].norm, usages[-1].norm) == (detector.model.backbone.features[5], None)
+    usages = survey(detector, detector.blank_image()).matching()
+    assert (usages[1].layer.norm, usages[-1].layer.norm) == (detector.model.backbone.features[5], None)
 
 
 def test_the_noise_is_a_truncated_normal():

@@ -7,6 +7,8 @@ import torch
 import amhr
 from amhr.detectors.identity import fingerprint_model
 from amhr.engine.survey import survey
+from amhr.metrics.verdict import judge
+from tests import families
 
 SMALL = {"trials": 100, "images": 3, "bits": 30, "layers": ["backbone.*"]}
 FAULT = ["image", "layer", "call", "index", "bit", "replica"]
@@ -53,7 +55,7 @@ def test_verification_runs_the_voter_and_is_no_look_up(detector, scenes, monkeyp
 
 def test_the_cost_is_that_of_three_replicas(run, detector):
     chosen, whole = (
-        sum(usage.flops for usage in survey(detector, detector.blank_image(), patterns))
+        sum(usage.flops for usage in survey(detector, detector.blank_image()).matching(patterns))
         for patterns in (["backbone.*"], [])
     )
     assert run.cost.flops_ratio == pytest.approx(1 + 2 * run.cost.alpha * chosen / whole)
@@ -90,6 +92,39 @@ def test_a_stored_plan_skips_the_search_and_leaves_the_model_alone(run, detector
     assert fingerprint_model(detector.model) == weights
 
 
+@pytest.mark.parametrize("family", ["ssdlite", "retinanet", "fcos", "faster-rcnn"])
+def test_full_tmr_masks_every_convolution_fault_in_each_family(family, scenes, tmp_path):
+    """Between them they have batch and group norms, depthwise convolutions, shared heads and RoI layers."""
+    detector = families.build(family, scenes, tmp_path)
+    job = {"trials": 120, "images": 1, "bits": 30, "sampling": "layer", "site": ["feature", "weight"]}
+    result = amhr.harden(detector, scenes, method="uniform", alpha=1, **job, out=tmp_path / "run")
+    assert result.after.fallback is None
+    assert result.after.sites.keys() == {"feature", "weight"}
+    before, after = (
+        [
+            row["sdc01"]
+            for row in stored(result, name).to_pylist()
+            if row["layer"] in result.plan.layers and row["parameter"] in (None, "weight", "bias")
+        ]
+        for name in ("trials-before.parquet", "trials.parquet")
+    )
+    assert (len(after), sum(after)) == (len(before), 0)
+    assert sum(before) > 5
+    assert (result.cost.alpha < 1) == (family == "faster-rcnn")  # its linear layers count, and stay unprotected
+
+    image, loaded = scenes.test[0].image(), amhr.load_detector(result.folder / "hardened.safetensors", base=detector)
+    assert not judge(detector.detect(image), loaded.detect(image), amhr.Criteria()).sdc01
+
+
+def test_the_search_learns_from_weight_faults_in_int8(detector, scenes):
+    job = {"trials": 300, "images": 2, "site": "all", "dtype": "int8", "bits": 7, "sampling": "layer"}
+    result = amhr.harden(detector, scenes, method="optimal", search_trials=600, **job)
+    assert result.summary.search.masked["optimal"] > 0
+    assert result.after.sites["activation"] == result.before.sites["activation"]
+    assert result.after.sdc.count < result.before.sdc.count
+    assert result.after.map50 == result.before.map50
+
+
 def test_handcrafted_takes_the_users_ratios(detector, scenes):
     result = amhr.harden(detector, scenes, method="handcrafted", ratios=[1, 0.5, *[0] * 6], **SMALL)
     assert [len(protection.tmr) for protection in result.plan.layers.values()] == [16, 16, *[0] * 6]
@@ -108,6 +143,7 @@ PLAN = amhr.Plan(layers={"backbone.features.7": {"tmr": list(range(32))}})
         ({"plan": PLAN, "method": "uniform"}, "either --plan or --method"),
         ({"method": "handcrafted", "ratios": [1] * 12}, "more FLOPs than --alpha 0.5"),
         ({"ratios": [0.1] * 12}, "--ratios needs --method handcrafted"),
+        ({"site": "activation"}, "no choice of kernels masks it"),
         ({"bits": 0, "images": 2, "search_trials": 50}, "None of 50 search trials"),
     ],
 )

@@ -2,12 +2,14 @@ import pickle
 
 import pytest
 import torch
+from torchvision.models import MobileNet_V3_Large_Weights, get_model, mobilenet_v3_large
 
 import amhr
 from amhr.detectors.demo import DEMO_WEIGHTS
 from amhr.detectors.identity import fingerprint_model
 from amhr.detectors.train_demo import train_demo
 from amhr.detectors.weights import encode_weights
+from amhr.detectors.zoo import ARCHITECTURES, recognise, skeleton
 
 FACTORY = """
 import amhr
@@ -40,7 +42,11 @@ def files(tmp_path, monkeypatch):
 def test_the_reference_ssd_has_its_published_map(ssd, nwpu):
     summary = amhr.evaluate(ssd, nwpu).summary
     assert summary.map50 == pytest.approx(0.738, abs=0.01)
-    assert summary.map50_interval.low < summary.map50 < summary.map50_interval.high
+    assert summary.fault_free_interval.low < summary.map50 < summary.fault_free_interval.high
+
+
+def test_the_reference_faster_rcnn_has_its_published_map(frcnn, nwpu):
+    assert amhr.evaluate(frcnn, nwpu).map50 == pytest.approx(0.812, abs=0.01)
 
 
 def test_map_is_refused_when_the_classes_are_not_the_models(detector, nwpu):
@@ -61,12 +67,24 @@ def test_a_pth_file_gives_the_same_model(detector, files):
     )
 
 
-def test_the_class_count_comes_from_the_weights(files):
-    from torchvision.models import get_model
+@pytest.mark.parametrize("name", [name for name in ARCHITECTURES if name.startswith("torchvision:")])
+def test_each_named_architecture_takes_its_class_count_from_the_weights(files, name):
+    model = skeleton(name, 5).to_empty(device="cpu")
+    torch.save(
+        {key: torch.zeros((), dtype=each.dtype).expand(each.shape) for key, each in model.state_dict().items()}, "w.pth"
+    )
+    detector = amhr.load_detector(name.partition("+")[0], weights="w.pth")
+    assert (detector.classes(), recognise(detector)) == (5, name)
+    detector.model.transform.min_size, detector.model.transform.max_size = (64,), 64
+    assert len(detector.detect(torch.zeros(3, 64, 64)).xyxy.shape) == 2
 
-    model = get_model("ssdlite320_mobilenet_v3_large", weights=None, weights_backbone=None, num_classes=6)
-    torch.save(model.state_dict(), "lite.pth")
-    assert amhr.load_detector("torchvision:ssdlite320_mobilenet_v3_large", weights="lite.pth").classes() == 5
+
+def test_the_wide_ssdlite_is_the_one_that_torchvision_builds_on_imagenet_weights(monkeypatch):
+    monkeypatch.setattr(
+        MobileNet_V3_Large_Weights, "get_state_dict", lambda *_, **__: mobilenet_v3_large().state_dict()
+    )
+    model = get_model("ssdlite320_mobilenet_v3_large", num_classes=4)
+    assert recognise(amhr.load_detector(model)) == "torchvision:ssdlite320_mobilenet_v3_large+full_tail"
 
 
 @pytest.mark.parametrize("factory", ["own_model.py:build", "own_model:build"])
@@ -103,6 +121,7 @@ def test_opening_weights_runs_no_code(files):
         ("ssd300_vgg16", None, "is not a model"),
         ("own_model.py:absent", None, "defines no 'absent'"),
         ("own_model.py:broken", None, "KeyError: 'no such level'"),
+        ("own_model.py:build", "other.safetensors", "does not fit this architecture"),
         ("own_model.py:nothing", None, "returned NoneType"),
         ("absent.py:build", None, "absent.py does not exist"),
     ],
@@ -115,3 +134,10 @@ def test_a_wrong_model_is_named(files, model, weights, message):
 def test_a_half_precision_model_is_refused_with_the_way_out(detector):
     with pytest.raises(amhr.InputError, match=r"model\.float\(\)"):
         amhr.load_detector(detector.model.half())
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_quantised_model_is_pointed_to_the_int8_option():
+    model = torch.nn.Sequential(torch.ao.nn.quantized.Conv2d(3, 4, 1))
+    with pytest.raises(amhr.InputError, match=r"already quantised.*--dtype int8"):
+        amhr.load_detector(model)

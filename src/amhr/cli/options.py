@@ -115,7 +115,9 @@ MovedModel = Annotated[
 ]
 MovedData = Annotated[str | None, Option(help="The run's DATA, if it has moved.", rich_help_panel=_MODEL)]
 Original = Annotated[bool, Option("--original", help="In a harden run, use the model before hardening.")]
-Picture = Annotated[Path | None, Option(help="A folder or a .png file for the picture.", show_default="the run's folder")]
+Picture = Annotated[
+    Path | None, Option(help="A folder or a .png file for the picture.", show_default="the run's folder")
+]
 
 By = Annotated[list[str] | None, Option(help="Print the rates by site, block, layer or bit. Repeatable.")]
 Out = Annotated[

@@ -15,8 +15,8 @@ from amhr.faults.fault import Place
 if TYPE_CHECKING:
     from amhr.metrics.intervals import Interval
     from amhr.stored import Record
-    from amhr.studies.findings import Findings
     from amhr.studies.evaluation import Evaluation
+    from amhr.studies.findings import Findings
     from amhr.studies.hardening import Hardening
     from amhr.studies.injection import Injection
     from amhr.studies.inspection import Inspection, LayerFacts
@@ -39,7 +39,10 @@ def evaluation(result: Evaluation) -> None:
         deviation = "" if spread.std is None else f", standard deviation {100 * spread.std:.1f}"
         rows += [
             [f"mean mAP50 under {summary.settings['faults']:,} faults", _map50(spread.mean, spread.interval)],
-            [f"  over {len(spread.values)} repeats", f"from {100 * spread.min:.1f} to {100 * spread.max:.1f}{deviation}"],
+            [
+                f"  over {len(spread.values)} repeats",
+                f"from {100 * spread.min:.1f} to {100 * spread.max:.1f}{deviation}",
+            ],
         ]
     _table(["", "with its 95% interval"], rows)
     _footing(summary, result.folder)
@@ -102,7 +105,9 @@ def hardening(result: Hardening) -> None:
 
 def inspection(result: Inspection) -> None:
     classes = "" if result.classes is None else f", {result.classes} classes"
-    print(f"{result.model}: {len(result.layers)} layers{classes}, in {result.dtype} on an image of {_size(result.image)}")
+    print(
+        f"{result.model}: {len(result.layers)} layers{classes}, in {result.dtype} on an image of {_size(result.image)}"
+    )
     counted = ("weight_bits", "feature_bits", "activation_bits")
     rows = [
         [

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
+from amhr.detectors.rois import Proposer, RoiScorer
 from amhr.detectors.vision import Parts, VisionDetector, answer, named_levels, once, replaced
 
 
@@ -31,19 +33,22 @@ class RcnnDetector(VisionDetector):
         return *levels.values(), *objectness, *offsets
 
     def _parts(self, raw: list[object]) -> Parts:
-        anchors, heads = once(self.model.rpn.anchor_generator), self.model.roi_heads
+        rpn, heads = self.model.rpn, self.model.roi_heads
+        anchors, propose, score = once(rpn.anchor_generator), Proposer(rpn), RoiScorer(heads)
 
-        def predict(features: Tensor) -> object:
-            raw.append(heads.box_predictor(features))
-            return raw[-1]
+        def note(scored: object) -> object:
+            raw.append(scored)
+            return scored
 
         def parts(outputs: Sequence[Tensor], floor: float) -> dict[str, Any]:
-            count = len(self._levels)
-            raw.append((outputs[count : 2 * count], outputs[2 * count :]))
+            count, shortcut = len(self._levels), floor > 0
+            head = answer(note((outputs[count : 2 * count], outputs[2 * count :])))
+            # The scorer does the work of all three modules, so the other two only hand its result on.
+            stages = {"box_roi_pool": partial(score, shortcut), "box_head": nn.Identity(), "box_predictor": note}
             return {
                 "backbone": answer(dict(zip(self._levels, outputs, strict=False))),
-                "rpn": replaced(self.model.rpn, head=answer(raw[-1]), anchor_generator=anchors),
-                "roi_heads": replaced(heads, box_predictor=predict),
+                "rpn": replaced(rpn, head=head, anchor_generator=anchors, filter_proposals=partial(propose, shortcut)),
+                "roi_heads": replaced(heads, **stages),
             }
 
         return parts

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from types import MethodType
 from typing import Any
 
 import torch
@@ -28,17 +27,6 @@ class YoloDetector(SplitDetector):
     """
 
     model: Any = field(repr=False)
-
-    def __post_init__(self) -> None:
-        # Fusing stores a bound `forward` on a block. In a copy of the model, that would still run the original block.
-        for module in self.model.modules():
-            forward = vars(module).get("forward")
-            if (
-                isinstance(forward, MethodType)
-                and forward.__self__ is not module
-                and forward.__name__ == "forward_fuse"
-            ):
-                module.forward = module.forward_fuse
 
     def _detect(self, image: Tensor) -> Detections:
         batch, tail = self.prepare(image)

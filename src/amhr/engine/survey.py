@@ -49,6 +49,11 @@ class Survey:
     def matching(self, patterns: Sequence[str] = ()) -> list[Usage]:
         """Return the layers that ran and match, and refuse a pattern that matches none of them."""
         ran = [path for path, usage in self.usages.items() if usage.outputs]
+        if not ran:
+            raise InputError(
+                "The model ran no nn.Conv2d or nn.Linear module, so a fault has nowhere to land. "
+                "Give it as plain PyTorch modules, not as TorchScript or an exported graph."
+            )
         return [self.usages[path] for path in match_layers(ran, patterns)]
 
 
@@ -86,14 +91,8 @@ def survey(detector: Detector, image: Tensor) -> Survey:
             if hasattr(module, "running_var") or isinstance(module, nn.GroupNorm | nn.LayerNorm):
                 hooks.enter_context(module.register_forward_pre_hook(partial(note_norm, path)))
         detector.detect(image)
-    if not ran:
-        raise InputError(
-            f"{detector.name} ran no nn.Conv2d or nn.Linear module, so a fault has nowhere to land. "
-            "Give the model as plain PyTorch modules, not as TorchScript or an exported graph."
-        )
-    first = next(iter(ran.values()))
     for usage in usages.values():
-        usage.block = _block(usage, first.inputs[0])
+        usage.block = _block(usage, next((each.inputs[0] for each in ran.values()), Size()))
     return Survey(ran | usages)
 
 

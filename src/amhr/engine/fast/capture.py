@@ -77,7 +77,8 @@ def _with_sizes(export: Export, example: Tensor) -> tuple[Graph, dict[Node, Any]
         return _NUMBERS[type(value)](solved)
 
     def sized(value: Tensor) -> Tensor:
-        return torch.empty([number(size) for size in value.shape], dtype=value.dtype, device="meta")
+        shape, strides = ([number(each) for each in part] for part in (value.shape, value.stride()))
+        return torch.empty_strided(shape, strides, dtype=value.dtype, device="meta")
 
     graph, twins = Graph(), dict[Node, Any]()
     for node in export.graph.nodes:

@@ -1,7 +1,11 @@
 """Trace a trunk with `torch.export`, with each place that a fault can hit marked in the graph."""
 
+import logging
 import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
 from dataclasses import dataclass
+from io import StringIO
 from typing import Any
 
 import torch
@@ -77,10 +81,18 @@ def _trace(trunk: nn.Module, example: Tensor, exposure: Exposure, any_size: bool
 
     sizes = ({2: Dim.AUTO, 3: Dim.AUTO},) if any_size else None
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # torch.export warns about its own internals
+        with _quiet():
             program = torch.export.export(Marked(), (example,), dynamic_shapes=sizes, strict=False)
             # With an empty table this only rewrites in-place ops, which would corrupt the fault-free values.
             return program.run_decompositions({}), places
     except Exception as error:  # tracing runs the user's code, which can fail in any way
         raise CaptureError(f"torch.export could not trace it ({first_line(error):.200})") from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """torch.export warns about its own internals, and prints the whole graph when it fails."""
+    with ExitStack() as restore, warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
+        restore.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.ERROR)
+        yield

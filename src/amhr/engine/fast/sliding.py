@@ -84,16 +84,31 @@ class Convolution:
 
     The work is then one matrix product a tap over the changed *input* pixels, for all trials at once. Those are fewer
     than the output pixels that they reach: nine times fewer for a fresh flip under a 3×3 kernel.
+
+    A map that has changed everywhere is convolved afresh. That is faster, and a map that a fault has wiped out then
+    gives exact zeros, not rounding errors for a group norm to magnify.
     """
 
     def __init__(self, node: Node, constants: Mapping[Node, Any]) -> None:
         named = arguments(node)
         self.weight_node, self.groups = named["weight"], named["groups"]
         self.weight = constants[self.weight_node].contiguous(memory_format=torch.channels_last)
+        self._bias = constants.get(named["bias"])
         self._options = {key: named[key] for key in ("stride", "padding", "dilation")}
         self.geometry = Geometry.of(node, self.weight.shape[2:])
 
     def __call__(self, changed: Windows, source: Golden, output: Golden) -> Windows:
+        whole, partial = changed.split_whole()
+        rules = (self._afresh, whole), (self._by_change, partial)
+        return Windows.join([rule(windows, source, output) for rule, windows in rules if windows])
+
+    def _afresh(self, changed: Windows, source: Golden, output: Golden) -> Windows:
+        maps = changed.rows.view(-1, *source.shape[2:], source.shape[1]).permute(0, 3, 1, 2)
+        result = torch.conv2d(maps, self.weight, self._bias, groups=self.groups, **self._options)
+        keys = changed.trials[:, None] * output.pixels + torch.arange(output.pixels)
+        return output.windows(keys.flatten(), result.permute(0, 2, 3, 1).flatten(0, 2).contiguous())
+
+    def _by_change(self, changed: Windows, source: Golden, output: Golden) -> Windows:
         keys, taps = self.geometry.reach(changed.keys)
         change = changed.rows - source.rows(changed.keys)
         rows = output.rows(keys)

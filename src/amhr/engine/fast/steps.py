@@ -66,6 +66,14 @@ class PixelwiseStep(Step):
 class DenseStep(Step):
     """Runs the op on whole tensors, a trial at a time, then finds what changed."""
 
+    def compute(self, inputs: Mapping[Node, Tensor]) -> Tensor:
+        # PyTorch picks a kernel by memory layout, and two kernels overflow differently: where one group norm gives
+        # zeros, the other gives NaN.
+        target = self.nodes[0].target
+        if not (getattr(target, "is_view", False) or torch.Tag.pointwise in getattr(target, "tags", ())):
+            inputs = {**inputs, **{node: _as_traced(node, inputs[node]) for node in self.inputs}}
+        return super().compute(inputs)
+
     def load(self, changes: Changes) -> int:
         return len(all_trials(changes.values())) * shape_of(self.output).numel()
 
@@ -77,6 +85,11 @@ class DenseStep(Step):
             value = self.compute(unchanged | {node: goldens[node].whole(window) for node, window in windows.items()})
             parts.append(output.windows(trial * output.pixels + torch.arange(output.pixels), to_table(value)))
         return Windows.join(parts)
+
+
+def _as_traced(node: Node, value: Tensor) -> Tensor:
+    traced = node.meta["val"]
+    return value if value.stride() == traced.stride() else torch.empty_like(traced, device=value.device).copy_(value)
 
 
 def by_trial(changes: Changes) -> dict[int, dict[Node, Windows]]:

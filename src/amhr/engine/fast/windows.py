@@ -49,6 +49,17 @@ class Windows:
         first, last = torch.searchsorted(self.keys, torch.tensor([start, stop]) * self.pixels).tolist()
         return Windows(self.keys[first:last], self.rows[first:last], self.pixels)
 
+    def split_whole(self) -> tuple["Windows | None", "Windows | None"]:
+        """Return the windows that cover every pixel, and the others."""
+        _, sizes = (self.keys // self.pixels).unique_consecutive(return_counts=True)
+        whole = sizes == self.pixels
+        if whole.all() or not whole.any():
+            return (self, None) if whole.any() else (None, self)
+        rows = whole.repeat_interleave(sizes)
+        return Windows(self.keys[rows], self.rows[rows], self.pixels), Windows(
+            self.keys[~rows], self.rows[~rows], self.pixels
+        )
+
     def each(self) -> Iterator[tuple[int, "Windows"]]:
         """Yield each trial's number and its own window."""
         trials, sizes = (each.tolist() for each in (self.keys // self.pixels).unique_consecutive(return_counts=True))
