@@ -116,3 +116,37 @@ def test_a_model_whose_copy_would_run_the_original_layers_is_not_hardened(scenes
     model.trunk = lambda batch: (model.score(model.body(batch)),)
     with pytest.raises(amhr.InputError, match=r"does not call its own body\.0"):
         amhr.harden(model, scenes, method="uniform", trials=5, images=1)
+
+
+def test_a_model_that_is_not_repeatable_is_refused(scenes):
+    model = Wrapper()
+    model.inner.backbone.extra.register_forward_pre_hook(lambda _, inputs: nn.functional.dropout(inputs[0], 0.01))
+    with pytest.raises(amhr.InputError, match="two results for one image"):
+        amhr.inject(model, scenes, trials=1, images=1)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_part_is_named(scenes):
+    model = Wrapper()
+    model.inner.backbone.extra = torch.jit.script(model.inner.backbone.extra)
+    with pytest.raises(amhr.InputError, match=r"inner\.backbone\.extra is TorchScript"):
+        amhr.inject(model, scenes, trials=1, images=1)
+
+
+def test_weights_that_no_fault_reaches_are_told(scenes, caplog):
+    model = Wrapper()
+    assert amhr.inspect(model).unreached is None
+    model.table = nn.Embedding(100, 100)
+    assert "never hit 10,000 of" in amhr.inspect(model).unreached
+    amhr.inject(model, scenes, trials=1, images=1, site="weight")
+    assert "largest such tensor is table.weight" in caplog.text
+
+
+def test_a_model_that_reads_its_layers_is_hardened(scenes):
+    model = Wrapper()
+    first = "inner.backbone.features.0"
+    model.register_forward_pre_hook(
+        lambda self, inputs: [inputs[0][0][: (conv := self.get_submodule(first)).in_channels].to(conv.weight.dtype)]
+    )
+    result = amhr.harden(model, scenes, method="uniform", alpha=1, trials=20, images=1, bits=30, layers=first)
+    assert result.after.sdc.count == 0 < result.before.sdc.count

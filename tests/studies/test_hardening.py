@@ -150,3 +150,10 @@ PLAN = amhr.Plan(layers={"backbone.features.7": {"tmr": list(range(32))}})
 def test_a_mistake_is_named(detector, scenes, options, message):
     with pytest.raises(amhr.InputError, match=message):
         amhr.harden(detector, scenes, **options)
+
+
+def test_tied_weights_meet_the_same_faults_before_and_after(detector, scenes, tmp_path):
+    features = detector.model.backbone.features
+    detector.model.backbone.extra[1].weight = features[21].weight
+    result = amhr.harden(detector, scenes, method="uniform", **SMALL, site="weight", out=tmp_path)
+    assert stored(result, "trials-before.parquet").select(FAULT).equals(stored(result, "trials.parquet").select(FAULT))

@@ -11,7 +11,7 @@ from amhr.campaign.schedule import Batch
 from amhr.campaign.tables import trial_row, trials_table
 from amhr.data.boxes import Detections
 from amhr.data.dataset import Sample
-from amhr.engine.base import Engine, Visit
+from amhr.engine.base import Engine, MisplacedFault, Visit
 from amhr.errors import InputError
 from amhr.metrics.criteria import Criteria
 from amhr.metrics.ivmod import count_mistakes
@@ -54,7 +54,12 @@ class Campaign:
         sample, numbered, exposure = self.samples[batch.image], batch.faults(visit.shapes), self.engine.exposure
         usual = count_mistakes(visit.golden, sample.objects, self.criteria.threshold)
         scorable, rows = self.scorable(visit.golden), []
-        for (number, fault), outcome in zip(numbered, visit.run([fault for _, fault in numbered]), strict=True):
+        try:
+            outcomes = visit.run([fault for _, fault in numbered])
+        except MisplacedFault as error:
+            number = next(number for number, fault in numbered if fault is error.fault)
+            raise InputError(f"Trial {number}, on {sample.name}: {error}") from None
+        for (number, fault), outcome in zip(numbered, outcomes, strict=True):
             if outcome is None:
                 continue
             found = outcome.detections

@@ -29,6 +29,8 @@ class FaultList:
 
     @classmethod
     def read(cls, source: str | Path | pa.Table, limit: int) -> Self:
+        if not isinstance(source, str | Path | pa.Table):
+            raise InputError(f"Expected a Parquet file or a pyarrow table of faults, and got {type(source).__name__}.")
         name = "The fault list" if isinstance(source, pa.Table) else str(source)
         table = source if isinstance(source, pa.Table) else _open(Path(source).expanduser(), limit)
         _require_rows(name, len(table), limit)

@@ -59,7 +59,7 @@ def evaluate(
     split: o.Split = None,
     images: o.Images = None,
     dtype: o.Dtype = None,
-    faults: o.Faults = 0,
+    faults: o.Faults = None,
     repeats: o.Repeats = REPEATS,
     site: o.Site = None,
     bits: o.Bits = "all",

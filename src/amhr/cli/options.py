@@ -49,7 +49,7 @@ Precision = Annotated[
 FaultsFrom = Annotated[
     Path | None, Option(help="Run the faults in this Parquet file, such as a trials.parquet.", rich_help_panel=_FAULTS)
 ]
-Faults = Annotated[int, Option(help="Faults in each inference.", metavar="M", rich_help_panel=_FAULTS)]
+Faults = Annotated[int | None, Option(help="Faults in each inference.", metavar="M", rich_help_panel=_FAULTS)]
 Repeats = Annotated[int, Option(help="Passes over the images, each with new faults.", rich_help_panel=_FAULTS)]
 Site = Annotated[
     list[str] | None,

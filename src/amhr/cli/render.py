@@ -124,8 +124,8 @@ def inspection(result: Inspection) -> None:
     rows.append(["total", "", "", f"{flops / 1e6:,.1f}", *(f"{each:,}" for each in bits), ""])
     names = ("kernels", "output", "MFLOPs", *(key.replace("_", " ") for key in counted))
     _table(["layer", *(Column(name, justify="right") for name in names), "fast engine"], rows)
-    if result.fallback:
-        print(result.fallback)
+    for remark in filter(None, (result.unreached, result.fallback)):
+        print(remark)
 
 
 def _engine_rule(layer: LayerFacts) -> str:

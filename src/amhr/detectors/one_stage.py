@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from amhr.detectors.outputs import is_finite
-from amhr.detectors.vision import FLOOR_MARGIN, Parts, VisionDetector, answer, named_levels, once
+from amhr.detectors.vision import FLOOR_MARGIN, Parts, VisionDetector, answer, has_ties, named_levels, once
 
 
 class RetinaDetector(VisionDetector):
@@ -41,11 +41,18 @@ class RetinaDetector(VisionDetector):
         return parts
 
     def _shortcut(self, heads: dict[str, Tensor], anchors: Any, least: float) -> dict[str, Any]:
-        return {"score_thresh": max(self.model.score_thresh, least)}
+        scores = self._scores(heads)
+        return {} if has_ties(scores[scores >= least]) else {"score_thresh": max(self.model.score_thresh, least)}
+
+    def _scores(self, heads: dict[str, Tensor]) -> Tensor:
+        return heads["cls_logits"].sigmoid()
 
 
 class FcosDetector(RetinaDetector):
     _outputs = (*RetinaDetector._outputs, "bbox_ctrness")
+
+    def _scores(self, heads: dict[str, Tensor]) -> Tensor:
+        return (heads["cls_logits"].sigmoid() * heads["bbox_ctrness"].sigmoid()).sqrt()
 
 
 class SsdDetector(RetinaDetector):
@@ -55,10 +62,13 @@ class SsdDetector(RetinaDetector):
     def _shortcut(self, heads: dict[str, Tensor], anchors: Any, least: float) -> dict[str, Any]:
         scores = heads["cls_logits"][0].T.contiguous().softmax(0)  # several times faster than along the short last axis
         strong = (scores[1:].amax(0) >= least).nonzero()[:, 0]
-        return super()._shortcut(heads, anchors, least) | {
-            "head": answer({key: value[:, strong] for key, value in heads.items()}),
-            "anchor_generator": lambda *arguments: [anchors(*arguments)[0][strong]],
-        }
+        kept = {key: value[:, strong] for key, value in heads.items()}
+        if not (parts := super()._shortcut(kept, anchors, least)):
+            return {}
+        return parts | {"head": answer(kept), "anchor_generator": lambda *arguments: [anchors(*arguments)[0][strong]]}
+
+    def _scores(self, heads: dict[str, Tensor]) -> Tensor:
+        return heads["cls_logits"].softmax(-1)[..., 1:]
 
 
 def _without_background(head: object, attribute: str) -> int | None:

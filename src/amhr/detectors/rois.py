@@ -7,7 +7,7 @@ from torch import Tensor
 from torchvision.models.detection.faster_rcnn import FastRCNNConvFCHead, FastRCNNPredictor, TwoMLPHead
 from torchvision.ops import MultiScaleRoIAlign
 
-from amhr.detectors.vision import replaced
+from amhr.detectors.vision import answer, has_ties, replaced
 
 _SLACK = 0.9
 
@@ -22,9 +22,11 @@ class Proposer:
     def __call__(self, shortcut: bool, *candidates: object) -> Any:
         rpn = self._rpn
         if shortcut and self._least is not None and self._least > rpn.score_thresh:
-            boxes, scores = replaced(rpn, score_thresh=self._least).filter_proposals(*candidates)
-            if len(scores[0]) == rpn.post_nms_top_n():
-                return boxes, scores
+            count = rpn.post_nms_top_n()  # one more is asked for, to see whether the last place is tied
+            fewer = replaced(rpn, score_thresh=self._least, post_nms_top_n=answer(count + 1))
+            (boxes,), (scores,) = fewer.filter_proposals(*candidates)
+            if len(scores) >= count and not has_ties(scores):
+                return [boxes[:count]], [scores[:count]]
         boxes, scores = rpn.filter_proposals(*candidates)
         if self._least is None:
             self._least = _SLACK * float(scores[0].min()) if 0 < len(scores[0]) == rpn.post_nms_top_n() else 0.0

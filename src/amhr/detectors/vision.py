@@ -91,5 +91,10 @@ def once(function: Callable[..., Any]) -> Callable[..., Any]:
     return remembered
 
 
+def has_ties(scores: Tensor) -> bool:
+    """`topk` and `sort` order equal scores by how many others there are, so a shortcut could keep another box."""
+    return len(scores.unique()) < len(scores)
+
+
 def named_levels(features: Tensor | dict[str, Tensor]) -> dict[str, Tensor]:
     return {"0": features} if isinstance(features, Tensor) else features

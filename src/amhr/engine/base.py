@@ -17,6 +17,12 @@ from amhr.faults.fault import REPLICAS, Fault, Place
 from amhr.faults.sampling import Shapes
 
 
+class MisplacedFault(InputError):
+    """Says why `fault` cannot exist in this model, on this image."""
+
+    fault: Fault
+
+
 class Outcome(NamedTuple):
     """The number that a trial hit, and the detections that followed."""
 
@@ -40,7 +46,7 @@ class Visit(ABC):
         return {
             place: self.exposure.layers[place.layer].shape(place, size)
             for place, size in self._stored.items()
-            if place.layer in self._used and place not in self.exposure.repeats
+            if place.layer in self._used and place not in self.exposure.undrawn
         }
 
     def run(self, faults: Sequence[Fault]) -> list[Outcome | None]:
@@ -65,6 +71,14 @@ class Visit(ABC):
     def _together(self, flips: Sequence[Flip]) -> Detections: ...
 
     def _place(self, fault: Fault) -> Flip | None:
+        try:
+            return self._flip(fault)
+        except InputError as error:
+            misplaced = MisplacedFault(str(error))
+            misplaced.fault = fault
+            raise misplaced from None
+
+    def _flip(self, fault: Fault) -> Flip | None:
         place, storage = fault.place, self.exposure.storage
         if not (0 <= fault.bit <= WIDTHS[storage.dtype] - fault.adjacent and 0 <= fault.replica < REPLICAS):
             raise InputError(

@@ -21,13 +21,17 @@ from amhr.faults.sampling import Shapes
 
 @dataclass(frozen=True, eq=False)
 class Exposure:
-    """Faults hit the `sites` of the layers that match `patterns`. Every layer is stored as `storage` says."""
+    """Faults hit the `sites` of the layers that match `patterns`. Every layer is stored as `storage` says.
+
+    No fault is drawn in the `spared` places.
+    """
 
     detector: Detector
     survey: Survey
     patterns: Sequence[str]
     sites: Sequence[Site]
     storage: Storage = field(default_factory=Storage)
+    spared: frozenset[Place] = frozenset()
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -51,12 +55,16 @@ class Exposure:
         return {place for place, buffer in buffers.items() if first.setdefault(buffer, place) != place}
 
     @cached_property
+    def undrawn(self) -> set[Place]:
+        return self.repeats | self.spared
+
+    @cached_property
     def weight_shapes(self) -> Shapes:
         """Where weight faults can land whatever the image."""
         return {
             place: self.layers[place.layer].shape(place, tensor.shape)
             for place, tensor in self.weights.items()
-            if self.survey.usages[place.layer].outputs and place not in self.repeats
+            if self.survey.usages[place.layer].outputs and place not in self.undrawn
         }
 
     def detect(self, image: Tensor) -> Detections:

@@ -6,14 +6,18 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Size, Tensor, nn
 
+from amhr.data.boxes import Detections
 from amhr.detectors.detector import Detector
 from amhr.engine.layers import Layer, find_layers, match_layers
 from amhr.engine.taps import is_writable, tapping
 from amhr.errors import InputError
 from amhr.faults.fault import Place
+from amhr.metrics.criteria import EVERY_BOX
+from amhr.metrics.verdict import judge
 
 
 @dataclass(eq=False)
@@ -56,19 +60,33 @@ class Survey:
             )
         return [self.usages[path] for path in match_layers(ran, patterns)]
 
+    def unreached(self, model: nn.Module) -> dict[str, Tensor]:
+        """Return the parameters that weight faults never hit, since no layer that ran owns them."""
+        layers = (usage.layer for usage in self.usages.values() if usage.outputs)
+        reached = {id(tensor) for layer in layers for tensor in layer.weights().values()}
+        return {name: tensor for name, tensor in model.named_parameters() if id(tensor) not in reached}
+
 
 def survey(detector: Detector, image: Tensor) -> Survey:
+    for path, module in detector.model.named_modules():
+        if isinstance(module, torch.jit.ScriptModule) and next(module.parameters(), None) is not None:
+            raise InputError(
+                f"{path or detector.name} is TorchScript, whose layers a fault cannot reach. "
+                "Give the plain PyTorch module that it was made from."
+            )
     layers = [replace(layer, per_roi=detector.runs_per_roi(layer.path)) for layer in find_layers(detector.model)]
     usages = {layer.path: Usage(layer) for layer in layers}
     ran: dict[str, Usage] = {}
     alive: list[Tensor] = []  # so that no tensor's id is used again
     producers: dict[int, Usage] = {}
+    sums: list[float] = []
 
     def note(place: Place, value: Tensor) -> None:
         usage = ran.setdefault(place.layer, usages[place.layer])
         if value.dtype != torch.float32:
             raise InputError(f"{detector.name} holds {place} as {value.dtype}. Keep it float32, and use --dtype.")
         alive.append(value)
+        sums.append(_checksum(value))
         if place.site == "feature":
             usage.outputs.append(value.shape)
         else:
@@ -90,10 +108,29 @@ def survey(detector: Detector, image: Tensor) -> Survey:
             # Each library has a frozen batch norm of its own, which only its buffers give away.
             if hasattr(module, "running_var") or isinstance(module, nn.GroupNorm | nn.LayerNorm):
                 hooks.enter_context(module.register_forward_pre_hook(partial(note_norm, path)))
-        detector.detect(image)
+        found = detector.detect(image)
+    alive.clear()
+    _require_repeatable(detector, image, layers, found, sums)
     for usage in usages.values():
         usage.block = _block(usage, next((each.inputs[0] for each in ran.values()), Size()))
     return Survey(ran | usages)
+
+
+def _require_repeatable(
+    detector: Detector, image: Tensor, layers: Sequence[Layer], found: Detections, sums: list[float]
+) -> None:
+    again: list[float] = []
+    with tapping(layers, lambda _, value: again.append(_checksum(value))):
+        changed = judge(found, detector.detect(image), EVERY_BOX).sdc
+    if changed or len(again) != len(sums) or not np.allclose(again, sums, rtol=1e-6, atol=0, equal_nan=True):
+        raise InputError(
+            f"{detector.name} gave two results for one image without any fault, so every trial would look like an "
+            "error. Call model.eval() first, and turn off its dropout or other random behaviour."
+        )
+
+
+def _checksum(value: Tensor) -> float:
+    return float(value.abs().sum())
 
 
 def _block(usage: Usage, image: Size) -> str:

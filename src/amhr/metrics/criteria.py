@@ -27,3 +27,4 @@ class Criteria(Record):
 
 
 DEFAULT_CRITERIA = Criteria()
+EVERY_BOX = Criteria(threshold=1e-6, band=0)

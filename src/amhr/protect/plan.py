@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field, field_validator
 
 from amhr.data.text import read_text
+from amhr.errors import InputError
 from amhr.stored import Record, Versioned
 
 
@@ -28,3 +29,12 @@ class Plan(Versioned):
     @classmethod
     def read(cls, path: str | Path) -> Self:
         return cls.parse(read_text(Path(path)), path)
+
+    @classmethod
+    def of(cls, given: object) -> Self:
+        """Take a plan, its file or its parsed JSON."""
+        if isinstance(given, str | Path):
+            return cls.read(given)
+        if not isinstance(given, cls | dict):
+            raise InputError(f"Expected a plan or the path of a plan.json, and got {type(given).__name__}.")
+        return cls.checked(**given) if isinstance(given, dict) else given

@@ -41,12 +41,22 @@ class TmrConv2d(nn.Module):
         geometry = {
             name: getattr(conv, name) for name in ("kernel_size", "stride", "padding", "dilation", "padding_mode")
         }
+        vars(self).update(geometry, in_channels=conv.in_channels, groups=conv.groups)
         self.replicas = nn.Conv2d(
             width * groups, len(kernels), groups=groups, bias=conv.bias is not None, device="meta", **geometry
         )
         self.replicas.weight = nn.Parameter(conv.weight.detach()[kernels])
         if conv.bias is not None:
             self.replicas.bias = nn.Parameter(conv.bias.detach()[kernels])
+
+    @property
+    def weight(self) -> Tensor:
+        """Models read their layers' weights and sizes, so these answer as the original's did."""
+        return self.replicas.weight[: self.out_channels]
+
+    @property
+    def bias(self) -> Tensor | None:
+        return None if self.replicas.bias is None else self.replicas.bias[: self.out_channels]
 
     def channel(self, kernel: int, replica: int) -> int:
         """Return the output channel of `replicas` that holds this copy of a kernel. An unprotected one has one copy."""

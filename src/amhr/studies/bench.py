@@ -20,6 +20,7 @@ from amhr.progress import Progress
 from amhr.studies.settings import EngineName, FaultSettings
 
 CALIBRATION_IMAGES = 32
+NOTABLE_SHARE = 0.01
 
 
 def calibration_samples(data: Dataset, settings: FaultSettings) -> tuple[Sample, ...]:
@@ -36,9 +37,23 @@ def expose(detector: Detector, seen: Survey, data: Dataset, settings: FaultSetti
             yield sample.image()
             progress(f"Calibrating {detector.name}", done, len(samples))
 
+    if "weight" in settings.site and not settings.layers and (gap := unreached_weights(detector, seen, NOTABLE_SHARE)):
+        logging.getLogger("amhr").warning("%s", gap)
     layers = [usage.layer for usage in seen.usages.values()]
     storage = calibrate(detector, layers, settings.dtype, images(calibration_samples(data, settings)))
     return Exposure(detector, seen, settings.layers, settings.site, storage)
+
+
+def unreached_weights(detector: Detector, seen: Survey, least: float = 0) -> str | None:
+    """Say which parameters lie outside the fault model, if they are more than this share of all."""
+    sizes = {name: tensor.numel() for name, tensor in seen.unreached(detector.model).items()}
+    count, total = sum(sizes.values()), sum(tensor.numel() for tensor in detector.model.parameters())
+    if count <= least * total:
+        return None
+    return (
+        f"Weight faults never hit {count:,} of {total:,} parameters, which belong to no layer that ran. "
+        f"The largest such tensor is {max(sizes, key=sizes.__getitem__)}."
+    )
 
 
 def open_engine(exposure: Exposure, name: EngineName, floor: float, sample: Sample) -> tuple[Engine, str | None]:

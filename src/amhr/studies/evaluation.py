@@ -18,6 +18,7 @@ from amhr.metrics.intervals import Interval, Spread
 from amhr.metrics.precision import map50, map50_with_interval
 from amhr.progress import Progress, silent
 from amhr.studies.bench import expose, open_engine
+from amhr.studies.borrowing import borrowing
 from amhr.studies.job import Job, Summary
 from amhr.studies.scoring import why_unscorable
 from amhr.studies.settings import REPEATS, EngineName, EvalSettings, Out, Sites, Split
@@ -43,11 +44,12 @@ class Evaluation:
         return self.summary.map50
 
 
+@borrowing
 def evaluate(
     detector: Detector | nn.Module,
     data: Dataset,
     *,
-    faults: int = 0,
+    faults: int | None = None,
     repeats: int = REPEATS,
     site: Sites = "feature",
     bits: str | int = "all",
@@ -63,7 +65,10 @@ def evaluate(
     progress: Progress = silent,
 ) -> Evaluation:
     """Score the detections at IoU 0.5, with `faults` in each inference. With `out`, the run is stored and resumes."""
-    settings = EvalSettings.among(locals())
+    settings = EvalSettings.among(locals() | {"faults": faults or 0})
+    usual = {"site": ("feature",), "bits": "all", "adjacent": 1, "sampling": "element", "layers": ()}
+    if faults is None and (idle := [name for name, value in usual.items() if getattr(settings, name) != value]):
+        raise InputError(f"--{idle[0]} describes faults, and none were asked for. Add --faults M, or leave it out.")
     detector, samples = as_detector(detector), data.split(settings.split, settings.images)
     if problem := why_unscorable(detector, data, samples):
         raise InputError(problem)

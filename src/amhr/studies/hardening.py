@@ -23,6 +23,7 @@ from amhr.protect.hardened_file import encode_hardened
 from amhr.protect.plan import Plan
 from amhr.search.problem import Problem
 from amhr.studies.bench import expose
+from amhr.studies.borrowing import borrowing
 from amhr.studies.campaigns import TRIALS_FILE, Study
 from amhr.studies.findings import Findings, Rates
 from amhr.studies.job import Job, Run, Summary, digest
@@ -72,6 +73,7 @@ class Hardening:
         return self.summary.cost
 
 
+@borrowing
 def harden(
     detector: Detector | nn.Module,
     data: Dataset,
@@ -104,7 +106,7 @@ def harden(
     }
     settings = HardenSettings.among(locals() | implied).resolved(has_plan=plan is not None)
     detector = as_detector(detector)
-    given = Plan.read(plan) if isinstance(plan, str | Path) else plan
+    given = None if plan is None else Plan.of(plan)
     test = data.split("test", settings.images)
     train = data.split("train", settings.images) if settings.search_trials else ()
     check_plan(detector.model, given or Plan(layers={}))
@@ -153,7 +155,9 @@ def _build_and_verify(
     before = verify("original", original, BEFORE_FILE)
     folder.write(PLAN_FILE, choice.plan.to_json())
     folder.write(MODEL_FILE, encode_hardened(detector, hardened.model, choice.plan))
-    after = verify("hardened", expose(hardened, seen, data, settings, progress), TRIALS_FILE)
+    # Hardening unties tied weights, and a second name must not draw faults that the original never met.
+    exposure = replace(expose(hardened, seen, data, settings, progress), spared=frozenset(original.repeats))
+    after = verify("hardened", exposure, TRIALS_FILE)
 
     spent = problem.spent(problem.counts(choice.plan)) / problem.flops
     run.finish(

@@ -19,6 +19,7 @@ from amhr.metrics.intervals import Rate
 from amhr.metrics.stopping import is_precise
 from amhr.progress import Progress, silent
 from amhr.studies.bench import expose
+from amhr.studies.borrowing import borrowing
 from amhr.studies.campaigns import TRIALS_FILE, Study
 from amhr.studies.findings import Breakdowns, Findings
 from amhr.studies.job import Job, Summary
@@ -57,6 +58,7 @@ class Injection:
         return self.summary.breakdowns
 
 
+@borrowing
 def inject(
     detector: Detector | nn.Module,
     data: Dataset,

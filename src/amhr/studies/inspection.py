@@ -14,7 +14,8 @@ from amhr.errors import InputError
 from amhr.faults.bits import WIDTHS, Dtype, is_integer
 from amhr.faults.fault import Place
 from amhr.stored import Record, Versioned
-from amhr.studies.bench import slow_because
+from amhr.studies.bench import slow_because, unreached_weights
+from amhr.studies.borrowing import borrowing
 
 
 class LayerFacts(Record):
@@ -39,7 +40,10 @@ class LayerFacts(Record):
 
 
 class Inspection(Versioned):
-    """`image` is the height and width that the figures are for. `fallback` says why the fast engine cannot run."""
+    """`image` is the height and width that the figures are for.
+
+    `fallback` says why the fast engine cannot run, and `unreached` which parameters weight faults never hit.
+    """
 
     model: str
     classes: int | None
@@ -47,8 +51,10 @@ class Inspection(Versioned):
     dtype: Dtype
     layers: list[LayerFacts]
     fallback: str | None
+    unreached: str | None
 
 
+@borrowing
 def inspect(detector: Detector | nn.Module, *, layers: Sequence[str] = (), dtype: Dtype = "float32") -> Inspection:
     """Describe the convolution and linear layers in the order that they run on a blank image."""
     if dtype not in WIDTHS:
@@ -70,9 +76,14 @@ def inspect(detector: Detector | nn.Module, *, layers: Sequence[str] = (), dtype
         _facts(usage, exposure.repeats, dtype, dense.get(usage.layer.path), usage.layer.path in in_tail)
         for usage in usages
     ]
-    size = list(image.shape[1:])
     return Inspection(
-        model=detector.name, classes=detector.classes(), image=size, dtype=dtype, layers=facts, fallback=fallback
+        model=detector.name,
+        classes=detector.classes(),
+        image=list(image.shape[1:]),
+        dtype=dtype,
+        layers=facts,
+        fallback=fallback,
+        unreached=unreached_weights(detector, seen),
     )
 
 

@@ -31,6 +31,7 @@ from amhr.protect.plan import Plan
 from amhr.report.boxes import as_png, side_by_side
 from amhr.stored import Record, Versioned
 from amhr.studies.bench import calibration_samples, expose
+from amhr.studies.borrowing import borrowed, require_dataset
 from amhr.studies.campaigns import TRIALS_FILE
 from amhr.studies.hardening import BEFORE_FILE, PLAN_FILE
 from amhr.studies.job import IMAGES_FILE, Images, Summary
@@ -106,9 +107,10 @@ def replay(
     data, sample = _same_data(head, data, folder, row["image"], settings)
 
     fault, image = row_fault(row), sample.image()
-    exposure = expose(detector, survey(detector, image), data, settings, progress)
-    visit = ReferenceEngine(exposure, 0).visit(image)
-    (outcome,) = visit.run([fault])
+    with borrowed(detector.model):
+        exposure = expose(detector, survey(detector, image), data, settings, progress)
+        visit = ReferenceEngine(exposure, 0).visit(image)
+        (outcome,) = visit.run([fault])
     if outcome is None:
         raise InputError(f"Trial {trial} did not fire this time: {fault.place} has fewer RoIs than in the run.")
     verdict = judge(visit.golden, outcome.detections, settings.criteria)
@@ -165,6 +167,7 @@ def _same_data(
             data = load_dataset(head.data_source or head.data)
         except InputError as error:
             raise InputError(f"{error} If the run's data has moved, give it with --data.") from None
+    require_dataset(data)
     used = Images.parse(read_text(folder / IMAGES_FILE), folder / IMAGES_FILE).images
     samples = {sample.name: sample for sample in data.all}
     for each in (name, *(sample.name for sample in calibration_samples(data, settings))):

@@ -20,10 +20,8 @@ from amhr.engine.reference import ReferenceEngine, hooked_trial
 from amhr.engine.taps import tapping
 from amhr.errors import InputError
 from amhr.faults.fault import Place
-from amhr.metrics.criteria import Criteria
+from amhr.metrics.criteria import EVERY_BOX
 from amhr.metrics.verdict import judge
-
-_EVERY_BOX = Criteria(threshold=1e-6, band=0)
 
 
 class FastEngine(Engine):
@@ -70,7 +68,7 @@ class FastEngine(Engine):
         early, late = ({each for place in part for each in weights[place.layer]} for part in (in_trunk, in_tail))
         if in_trunk + in_tail != whole or early & late:
             raise CaptureError("a layer runs outside its trunk and tail, or in both")
-        if judge(expected, found, _EVERY_BOX).sdc:
+        if judge(expected, found, EVERY_BOX).sdc:
             raise CaptureError("its trunk and tail together do not give its own detections")
         return prepared.shape, {place.layer for place in in_tail}
 
