@@ -16,18 +16,20 @@ BLOCK_ENDS = (2, 4, 7, 10, 13)
 """Where each of VGG16's five blocks ends, counted in convolutions."""
 
 
-def main(trials: int = 16_000, out: Path = Path("runs/findings")) -> None:
+def main(
+    trials: int = 16_000, dtype: list[str] = ("float32", "int8", "int16"), out: Path = Path("runs/findings")
+) -> None:
     detector, data = reference.load("ssd")
-    for dtype in ("float32", "int8", "int16", "float16", "bfloat16"):
-        result = amhr.inject(detector, data, **FAULTS, trials=trials, dtype=dtype, out=out / dtype)
+    for name in dtype:
+        result = amhr.inject(detector, data, **FAULTS, trials=trials, dtype=name, out=out / name)
         bit, worst = max(result.breakdowns.bit.items(), key=lambda each: each[1].sdc01.rate)
-        print(f"{dtype}: mAP50 {100 * result.summary.map50:.1f}, SDC-0.1 {result.sdc01}, IVMOD {result.ivmod}")
+        print(f"{name}: mAP50 {100 * result.summary.map50:.1f}, SDC-0.1 {result.sdc01}, IVMOD {result.ivmod}")
         print(f"  worst bit {bit}: {worst.sdc01}")
-        if dtype == "float32":
+        if name == "float32":
             by_bit_and_block(result)
-    every_third = replace(data, test=data.test[::3])
-    for flips in (100, 300, 1000, 3000):
-        summary = amhr.evaluate(detector, every_third, **FAULTS, faults=flips, repeats=3, out=out / f"{flips}").summary
+    every_fifth = replace(data, test=data.test[::5])
+    for flips in (300, 1000, 3000):
+        summary = amhr.evaluate(detector, every_fifth, **FAULTS, faults=flips, repeats=3, out=out / f"{flips}").summary
         repeats = ", ".join(f"{100 * value:.1f}" for value in summary.under_faults.values)
         print(f"{flips} flips: mAP50 {100 * summary.fault_free_map50:.1f} to {100 * summary.map50:.1f} ({repeats})")
 

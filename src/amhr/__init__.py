@@ -8,6 +8,8 @@ from amhr.errors import InputError
 if TYPE_CHECKING:
     from amhr.data.load import load_dataset
     from amhr.metrics.criteria import Criteria
+    from amhr.protect.check_words import scrub
+    from amhr.protect.guard import guard_counts
     from amhr.protect.plan import Plan
     from amhr.studies.demonstration import demo
     from amhr.studies.evaluation import evaluate
@@ -23,12 +25,14 @@ __all__ = [
     "Plan",
     "demo",
     "evaluate",
+    "guard_counts",
     "harden",
     "inject",
     "inspect",
     "load_dataset",
     "load_detector",
     "replay",
+    "scrub",
 ]
 
 # Names are imported on first use, because torch takes seconds and `amhr --help` must not wait for it.
@@ -37,12 +41,14 @@ _HOMES = {
     "Plan": "protect.plan",
     "demo": "studies.demonstration",
     "evaluate": "studies.evaluation",
+    "guard_counts": "protect.guard",
     "harden": "studies.hardening",
     "inject": "studies.injection",
     "inspect": "studies.inspection",
     "load_dataset": "data.load",
     "load_detector": "studies.models",
     "replay": "studies.replaying",
+    "scrub": "protect.check_words",
 }
 
 

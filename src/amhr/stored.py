@@ -32,9 +32,7 @@ class Record(BaseModel):
         try:
             return cls.model_validate_json(text)
         except ValidationError as error:
-            raise InputError(
-                f"{place} is not a valid {cls.__name__.lower().lstrip('_')}: {_first_problem(error)}."
-            ) from None
+            raise InputError(f"{place} is not a valid {error.title.lower()}: {_first_problem(error)}.") from None
 
     def to_json(self) -> bytes:
         return self.model_dump_json(indent=2).encode() + b"\n"

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from amhr import InputError, Plan
 from amhr.protect.apply import apply_plan
-from amhr.protect.tmr import TmrConv2d, vote
+from amhr.protect.tmr import TmrConv2d, TmrLinear, vote
 
 CONVOLUTIONS = [
     {"kernel_size": 3, "padding": 1},
@@ -53,6 +53,24 @@ def test_each_replica_has_its_own_weights_and_only_protected_kernels_are_masked(
     tmr = TmrConv2d(conv, [1, 6])
     tmr.replicas.weight[[tmr.channel(6, 1), tmr.channel(6, 2)]] = 0
     assert not torch.allclose(tmr(x), conv(x), atol=1e-6)  # two wrong replicas win the vote
+
+
+@pytest.mark.parametrize("shape", [(4,), (3, 4), (2, 3, 5, 4)])
+@torch.no_grad()
+def test_a_linear_layer_masks_faults_in_its_protected_features(shape):
+    torch.manual_seed(0)
+    linear, x = nn.Linear(4, 8), torch.randn(shape)
+    for kernel, replica in itertools.product(range(8), range(3)):
+        tmr = TmrLinear(linear, [1, 6])
+        tmr.replicas.weight[tmr.channel(kernel, replica)] = nan
+        assert torch.allclose(tmr(x), linear(x), atol=1e-6) == (kernel in (1, 6))
+
+
+@torch.no_grad()
+def test_a_transformer_layer_does_not_go_around_its_voter():
+    layer = apply_plan(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), Plan(layers={"linear1": {"tmr": [0]}}))
+    layer.linear1.replicas.weight[0] = nan
+    assert layer(torch.ones(1, 3, 8)).isfinite().all()
 
 
 def test_the_hardened_model_keeps_the_paths_and_shares_no_weight(detector):

@@ -1,4 +1,5 @@
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +11,15 @@ from scipy.stats import kstest, truncnorm
 from torch import nn
 
 from amhr import InputError
+from amhr.engine.layers import Layer
 from amhr.engine.survey import survey
 from amhr.progress import silent
 from amhr.search import ddpg
 from amhr.search.baselines import handcrafted, uniform
 from amhr.search.environment import Episode
-from amhr.search.optimal import optimal
+from amhr.search.optimal import Knapsack
 from amhr.search.problem import Candidate, Problem
-from amhr.search.ranking import rank_by_weight_sum
+from amhr.search.ranking import weight_sums
 from amhr.search.reward import SdcReward
 
 
@@ -25,6 +27,10 @@ def problem(alpha, *layers):
     """Each layer is (kernels, FLOPs a kernel)."""
     candidates = [Candidate(str(t), range(n), flops, 8, 16, 16, 1, 3) for t, (n, flops) in enumerate(layers)]
     return Problem(candidates, alpha)
+
+
+def optimal(task, reward):
+    return Knapsack(task, reward).best()
 
 
 def walk(task, actions):
@@ -81,6 +87,14 @@ def test_optimal_equals_an_exhaustive_search(seed):
     assert reward.masked(counts) == max(reward.masked(each) for each in allowed if task.spent(each) <= task.budget)
 
 
+def test_without_limits_the_optimum_takes_whole_layers_and_the_curve_follows_it():
+    task = replace(problem(0.5, (10, 1), (10, 1)), limited=False)
+    knapsack = Knapsack(task, SdcReward.estimated(task, {"0": np.zeros(10), "1": np.full(10, 0.3)}))
+    assert knapsack.best() == knapsack.cheapest_best(20) == [0, 10]
+    curve = {point.alpha: point.risk_left for point in knapsack.curve()}
+    assert [curve[alpha] for alpha in (0.01, 0.1, 0.3, 0.5, 1)] == pytest.approx([1, 0.8, 0.4, 0, 0])
+
+
 def test_the_baselines():
     task = problem(0.29, (100, 5), (100, 5), (10, 50))
     assert uniform(task) == [29, 29, 2]
@@ -101,16 +115,19 @@ def test_the_reward_is_minus_the_rate_that_is_left():
     ]
     rows = [dict(zip(("site", "parameter", "index", "sdc01"), each, strict=True)) for each in faults]
     same = {"layer": "a", "call": 0, "bit": 30, "replica": 0, "adjacent": 1}
-    reward = SdcReward.of(task, pa.Table.from_pylist([row | same for row in rows]))
+    reward = SdcReward.of(
+        task, pa.Table.from_pylist([row | same for row in rows]), {"a": Layer("a", nn.Conv2d(8, 3, 3))}
+    )
     assert [reward([count]) for count in range(4)] == [-4 / 5, -2 / 5, -1 / 5, 0]
 
 
 @torch.no_grad()
 def test_weight_sum_folds_in_the_batch_norm(detector):
-    weight, norm = torch.tensor([[1.0, -2], [2, 2], [-1, 0]]), nn.BatchNorm2d(3)
-    assert rank_by_weight_sum(weight, None) == [1, 0, 2]
+    linear, norm = nn.Linear(2, 3), nn.BatchNorm1d(3, eps=1e-12)
+    linear.weight.copy_(torch.tensor([[1.0, -2], [2, 2], [-1, 0]]))
+    assert weight_sums(Layer("a", linear)).tolist() == [3, 4, 1]
     norm.weight[2], norm.running_var[1] = -5, 4
-    assert rank_by_weight_sum(weight, norm) == [2, 0, 1]
+    assert weight_sums(Layer("a", linear, norm=norm)).tolist() == [3, 2, 5]
     usages = survey(detector, detector.blank_image()).matching()
     assert (usages[1].layer.norm, usages[-1].layer.norm) == (detector.model.backbone.features[5], None)
 

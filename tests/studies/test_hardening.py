@@ -93,7 +93,7 @@ def test_a_stored_plan_skips_the_search_and_leaves_the_model_alone(run, detector
 
 
 @pytest.mark.parametrize("family", ["ssdlite", "retinanet", "fcos", "faster-rcnn"])
-def test_full_tmr_masks_every_convolution_fault_in_each_family(family, scenes, tmp_path):
+def test_full_tmr_masks_every_kernel_fault_in_each_family(family, scenes, tmp_path):
     """Between them they have batch and group norms, depthwise convolutions, shared heads and RoI layers."""
     detector = families.build(family, scenes, tmp_path)
     job = {"trials": 120, "images": 1, "bits": 30, "sampling": "layer", "site": ["feature", "weight"]}
@@ -110,7 +110,7 @@ def test_full_tmr_masks_every_convolution_fault_in_each_family(family, scenes, t
     )
     assert (len(after), sum(after)) == (len(before), 0)
     assert sum(before) > 5
-    assert (result.cost.alpha < 1) == (family == "faster-rcnn")  # its linear layers count, and stay unprotected
+    assert result.cost.alpha == 1
 
     image, loaded = scenes.test[0].image(), amhr.load_detector(result.folder / "hardened.safetensors", base=detector)
     assert not judge(detector.detect(image), loaded.detect(image), amhr.Criteria()).sdc01
@@ -142,9 +142,17 @@ PLAN = amhr.Plan(layers={"backbone.features.7": {"tmr": list(range(32))}})
         ({"plan": PLAN, "layers": ["head.*"]}, "not among the chosen layers"),
         ({"plan": PLAN, "method": "uniform"}, "either --plan or --method"),
         ({"method": "handcrafted", "ratios": [1] * 12}, "more FLOPs than --alpha 0.5"),
+        ({"method": "uniform", "max_latency": 2}, "--max-latency needs --method auto"),
+        ({"max_latency": 0.5}, "max_latency 0.5"),
+        ({"ranking": "entropy"}, "--ranking needs --method amhr"),
+        ({"reward": "merr"}, "--reward merr needs --method amhr"),
+        ({"method": "amhr", "exact_reward": True}, "--exact-reward needs --reward merr"),
+        ({"repeats": 3}, "--repeats needs --faults"),
+        ({"method": "guard", "alpha": 0.5}, "no TMR for --alpha"),
+        ({"method": "optimal", "search_from": "absent"}, "holds no finished search"),
         ({"ratios": [0.1] * 12}, "--ratios needs --method handcrafted"),
-        ({"site": "activation"}, "no choice of kernels masks it"),
-        ({"bits": 0, "images": 2, "search_trials": 50}, "None of 50 search trials"),
+        ({"method": "amhr", "site": "activation"}, "no choice of kernels masks it"),
+        ({"method": "optimal", "bits": 0, "images": 2, "search_trials": 50}, "None of 50 search trials"),
     ],
 )
 def test_a_mistake_is_named(detector, scenes, options, message):

@@ -15,7 +15,7 @@ from amhr.engine.base import Engine, MisplacedFault, Visit
 from amhr.errors import InputError
 from amhr.metrics.criteria import Criteria
 from amhr.metrics.ivmod import count_mistakes
-from amhr.metrics.verdict import judge
+from amhr.metrics.verdict import drift, judge
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,19 @@ class Campaign:
             if outcome is None:
                 continue
             found = outcome.detections
-            ivmod = None
+            verdict, ivmod = judge(visit.golden, found, self.criteria), None
             if scorable:
                 ivmod = found is not visit.golden and count_mistakes(
                     found, sample.objects, self.criteria.threshold
                 ).exceed(usual)
             rows.append(
-                trial_row(fault, outcome, judge(visit.golden, found, self.criteria))
+                trial_row(fault, outcome, verdict)
                 | {
                     "trial": number,
                     "image": sample.name,
                     "block": exposure.survey.usages[fault.place.layer].block,
                     "dtype": exposure.storage.dtype,
+                    "drift": drift(visit.golden, found, self.criteria) if verdict.sdc else 0.0,
                     "ivmod": ivmod,
                 }
             )

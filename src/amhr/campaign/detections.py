@@ -60,7 +60,10 @@ class Barrage:
 
     def draw(self, visit: Visit, image: int, repeat: int) -> list[Fault]:
         """Transient faults are new in each image. Weight faults stay for the whole repeat, as nothing scrubs them."""
-        sampler, exposure = replace(self.sampler, stream=_FIRST_STREAM + repeat), self.engine.exposure
+        sampler, exposure = (
+            replace(self.sampler, stream=self.sampler.stream + _FIRST_STREAM + repeat),
+            self.engine.exposure,
+        )
         faults = []
         for turn, site in enumerate(exposure.sites):
             share = range(len(range(turn, self.faults, len(exposure.sites))))

@@ -56,15 +56,19 @@ class RunFolder:
         self.write(name, content.getvalue().to_pybytes())
 
     def read_table(self, name: str) -> pa.Table:
-        try:
-            return pq.ParquetFile(pa.BufferReader((self.path / name).read_bytes())).read()
-        except pa.ArrowException:
-            raise InputError(f"{self.path / name} is damaged. Delete it and run the command again.") from None
+        return read_table(self.path / name)
 
     def finish(self, summary: bytes) -> None:
         """Write the summary, which marks the run as complete, and only then drop the parts."""
         self.write(SUMMARY, summary)
         shutil.rmtree(self.path / _PARTS, ignore_errors=True)
+
+
+def read_table(path: Path) -> pa.Table:
+    try:
+        return pq.ParquetFile(pa.BufferReader(path.read_bytes())).read()
+    except pa.ArrowException:
+        raise InputError(f"{path} is damaged. Delete it and run the command that wrote it again.") from None
 
 
 def part(*names: object) -> str:

@@ -30,6 +30,7 @@ TRIALS = pa.schema(
         "sdc": pa.bool_(),
         "sdc01": pa.bool_(),
         "cause": pa.string(),
+        "drift": pa.float32(),
         "ivmod": pa.bool_(),
     }
 )

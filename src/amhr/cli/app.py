@@ -13,7 +13,7 @@ from amhr.cli import options as o
 from amhr.cli import render
 from amhr.cli.progress import progress_bars
 from amhr.metrics.criteria import DEFAULT_CRITERIA, Criteria
-from amhr.studies.settings import HARDEN_TRIALS, REPEATS, Under
+from amhr.studies.settings import HARDEN_TRIALS, Under
 
 RUNS = Under(Path("runs"))
 
@@ -60,7 +60,7 @@ def evaluate(
     images: o.Images = None,
     dtype: o.Dtype = None,
     faults: o.Faults = None,
-    repeats: o.Repeats = REPEATS,
+    repeats: o.Repeats = None,
     site: o.Site = None,
     bits: o.Bits = "all",
     adjacent: o.Adjacent = 1,
@@ -141,13 +141,19 @@ def harden(
     dtype: o.Dtype = None,
     method: o.Method = None,
     alpha: o.Alpha = None,
+    max_latency: o.MaxLatency = None,
     plan: o.Plan = None,
     ratios: o.Ratios = None,
     search_trials: o.SearchTrials = None,
+    search_from: o.SearchFrom = None,
     episodes: o.Episodes = None,
     reward: o.Reward = "sdc",
-    ranking: o.Ranking = "weight-sum",
+    reward_images: o.RewardImages = None,
+    exact_reward: o.ExactReward = False,
+    ranking: o.Ranking = None,
     trials: o.HardenTrials = HARDEN_TRIALS,
+    faults: o.HardenFaults = None,
+    repeats: o.Repeats = None,
     site: o.Site = None,
     bits: o.Bits = "all",
     adjacent: o.Adjacent = 1,

@@ -50,12 +50,28 @@ FaultsFrom = Annotated[
     Path | None, Option(help="Run the faults in this Parquet file, such as a trials.parquet.", rich_help_panel=_FAULTS)
 ]
 Faults = Annotated[int | None, Option(help="Faults in each inference.", metavar="M", rich_help_panel=_FAULTS)]
-Repeats = Annotated[int, Option(help="Passes over the images, each with new faults.", rich_help_panel=_FAULTS)]
+HardenFaults = Annotated[
+    int | None,
+    Option(
+        help="Also verify mAP under this many faults in each inference.",
+        metavar="M",
+        show_default=f"{settings.MERR_FAULTS} for merr",
+        rich_help_panel=_FAULTS,
+    ),
+]
+Repeats = Annotated[
+    int | None,
+    Option(
+        help="Passes over the images, each with new faults.",
+        show_default=str(settings.REPEATS),
+        rich_help_panel=_FAULTS,
+    ),
+]
 Site = Annotated[
     list[str] | None,
     Option(
         help="feature (a layer's output), weight, activation (its input), or all. Repeatable.",
-        show_default="feature",
+        show_default="feature; all for auto, guard and --plan",
         rich_help_panel=_FAULTS,
     ),
 ]
@@ -82,12 +98,20 @@ Band = Annotated[float, Option(help="How far below the threshold its partner may
 Iou = Annotated[float, Option(help="The least overlap with its partner.", rich_help_panel=_SEVERE)]
 
 Method = Annotated[
-    settings.Method | None, Option(help="How to choose the plan.", show_default="amhr", rich_help_panel=_SEARCH)
+    settings.Method | None, Option(help="How to choose the plan.", show_default="auto", rich_help_panel=_SEARCH)
 ]
 Alpha = Annotated[
     float | None,
     Option(
-        help="The share of the layers' FLOPs to protect.", show_default=str(settings.ALPHA), rich_help_panel=_SEARCH
+        help="The share of the layers' FLOPs that TMR may protect.",
+        show_default=f"{settings.AUTO_ALPHA} for auto, otherwise {settings.ALPHA}",
+        rich_help_panel=_SEARCH,
+    ),
+]
+MaxLatency = Annotated[
+    float | None,
+    Option(
+        help="For auto: the most latency, as a multiple of the original's.", metavar="RATIO", rich_help_panel=_SEARCH
     ),
 ]
 Plan = Annotated[Path | None, Option(help="Apply this plan.json, with no search.", rich_help_panel=_SEARCH)]
@@ -98,15 +122,35 @@ SearchTrials = Annotated[
     int | None,
     Option(
         help="Trials in the campaign that scores the plans.",
-        show_default=f"3 × --trials, at least {settings.MIN_SEARCH_TRIALS}",
+        show_default=f"3 × --trials, at least {settings.MIN_SEARCH_TRIALS}; "
+        f"for auto at most {settings.AUTO_SEARCH_TRIALS}",
         rich_help_panel=_SEARCH,
     ),
 ]
 Episodes = Annotated[
     int | None, Option(help="The agent's episodes.", show_default=str(settings.EPISODES), rich_help_panel=_SEARCH)
 ]
-Reward = Annotated[settings.Reward, Option(help="What the search maximises.", rich_help_panel=_SEARCH)]
-Ranking = Annotated[settings.Ranking, Option(help="The order of a layer's kernels.", rich_help_panel=_SEARCH)]
+SearchFrom = Annotated[
+    Path | None, Option(help="Reuse the search campaign of this run.", metavar="RUN", rich_help_panel=_SEARCH)
+]
+Reward = Annotated[
+    settings.Reward, Option(help="For amhr: single faults' SDC-0.1, or mAP under --faults.", rich_help_panel=_SEARCH)
+]
+RewardImages = Annotated[
+    int | None,
+    Option(
+        help="For merr: training images in each real run.",
+        show_default=str(settings.REWARD_IMAGES),
+        rich_help_panel=_SEARCH,
+    ),
+]
+ExactReward = Annotated[
+    bool, Option("--exact-reward", help="For merr: really run every episode's plan.", rich_help_panel=_SEARCH)
+]
+Ranking = Annotated[
+    settings.Ranking | None,
+    Option(help="The order of a layer's kernels.", show_default="weight-sum", rich_help_panel=_SEARCH),
+]
 
 Run = Annotated[Path, Argument(metavar="RUN", help="The folder of an inject or harden run.")]
 Trial = Annotated[int, Argument(metavar="TRIAL", help="A number from the run's trials.parquet.")]

@@ -13,10 +13,11 @@ from rich.table import Column, Table
 from amhr.faults.fault import Place
 
 if TYPE_CHECKING:
-    from amhr.metrics.intervals import Interval
+    from amhr.metrics.intervals import Interval, Spread
     from amhr.stored import Record
     from amhr.studies.evaluation import Evaluation
     from amhr.studies.findings import Findings
+    from amhr.studies.guard_checks import GuardChecks
     from amhr.studies.hardening import Hardening
     from amhr.studies.injection import Injection
     from amhr.studies.inspection import Inspection, LayerFacts
@@ -35,17 +36,19 @@ def evaluation(result: Evaluation) -> None:
     summary = result.summary
     _heading(summary)
     rows = [["fault-free mAP50", _map50(summary.fault_free_map50, summary.fault_free_interval)]]
-    if spread := summary.under_faults:
-        deviation = "" if spread.std is None else f", standard deviation {100 * spread.std:.1f}"
-        rows += [
-            [f"mean mAP50 under {summary.settings['faults']:,} faults", _map50(spread.mean, spread.interval)],
-            [
-                f"  over {len(spread.values)} repeats",
-                f"from {100 * spread.min:.1f} to {100 * spread.max:.1f}{deviation}",
-            ],
-        ]
+    rows += _spread_rows(summary, summary.under_faults)
     _table(["", "with its 95% interval"], rows)
     _footing(summary, result.folder)
+
+
+def _spread_rows(summary: Summary, spread: Spread | None) -> list[list[str]]:
+    if spread is None:
+        return []
+    deviation = "" if spread.std is None else f", standard deviation {100 * spread.std:.1f}"
+    return [
+        [f"mean mAP50 under {summary.settings['faults']:,} faults", _map50(spread.mean, spread.interval)],
+        [f"  over {len(spread.values)} repeats", f"from {100 * spread.min:.1f} to {100 * spread.max:.1f}{deviation}"],
+    ]
 
 
 def injection(result: Injection, by: Sequence[str]) -> None:
@@ -87,7 +90,9 @@ def hardening(result: Hardening) -> None:
     summary, cost = result.summary, result.cost
     _heading(summary)
     for title, side in (("original", summary.before), ("hardened", summary.after)):
-        _table([title, "held out, with 95% intervals"], _rows(side))
+        _table([title, "held out, with 95% intervals"], _rows(side) + _spread_rows(summary, side.under_faults))
+    if summary.guards:
+        _guards(summary.guards)
     print(
         f"Fewer severe errors: {summary.reduction}"
         if summary.before.sdc01.count
@@ -100,7 +105,25 @@ def hardening(result: Hardening) -> None:
     if search := summary.search:
         masked = ", ".join(f"{method} {count:,}" for method, count in search.masked.items())
         print(f"Masked, of the search's own {search.events:,} severe errors: {masked}")
+        if search.curve:
+            points = ", ".join(f"{point.alpha:g}: {point.risk_left:.0%}" for point in search.curve)
+            print(f"Predicted share of the maskable risk that is left, by α: {points}")
+    print("Not protected:", *summary.unprotected, sep="\n  - ")
+    for remark in summary.remarks:
+        print(remark)
     _footing(summary, result.folder)
+
+
+def _guards(checks: GuardChecks) -> None:
+    rows = [
+        [lighting, f"{harm.fired.count} of {harm.fired.trials}", str(harm.changed.count), str(harm.erased or 0)]
+        for lighting, harm in checks.fault_free.items()
+    ]
+    columns = ["guards, without faults", "images where one fired", "with a severe change", "objects erased"]
+    width = 4 - any(harm.erased is None for harm in checks.fault_free.values())
+    _table([*columns[:width]], [row[:width] for row in rows])
+    if checks.bound_faults:
+        print(f"SDC-0.1 of flips in the guards' own bounds: {checks.bound_faults}")
 
 
 def inspection(result: Inspection) -> None:

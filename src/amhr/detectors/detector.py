@@ -36,9 +36,9 @@ class Detector(ABC):
     name: str
     source: Source | None = field(default=None, repr=False, kw_only=True)
 
-    def detect(self, image: Tensor) -> Detections:
-        """Call the model as its user does, on RGB [3, H, W] in [0, 1]."""
-        with evaluating(self.model), self.blamed():
+    def detect(self, image: Tensor, *, gradients: bool = False) -> Detections:
+        """Call the model as its user does, on RGB [3, H, W] in [0, 1]. Only hooks can use the `gradients`."""
+        with evaluating(self.model), torch.set_grad_enabled(gradients), self.blamed():
             return self._detect(image)
 
     @abstractmethod

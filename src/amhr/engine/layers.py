@@ -8,9 +8,9 @@ from torch import Size, Tensor, nn
 
 from amhr.errors import InputError, suggestion
 from amhr.faults.fault import Fault, Place
-from amhr.protect.tmr import TmrConv2d
-
-Weighted = nn.Conv1d | nn.Conv2d | nn.ConvTranspose2d | nn.Linear
+from amhr.protect.channels import Weighted, channel_axis, channel_counts
+from amhr.protect.guard import find_guards
+from amhr.protect.tmr import Tmr
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Layer:
 
     path: str
     module: Weighted = field(repr=False)
-    tmr: TmrConv2d | None = field(default=None, repr=False)
+    tmr: Tmr | None = field(default=None, repr=False)
     norm: nn.Module | None = field(default=None, repr=False)
     norm_path: str = ""
     per_roi: bool = False
@@ -36,16 +36,23 @@ class Layer:
     @property
     def kernels(self) -> int:
         """The output channels or features, with no replica counted."""
-        if isinstance(self.module, nn.Linear):
-            return self.module.out_features
-        return self.module.out_channels if self.tmr is None else self.tmr.out_channels
+        return channel_counts(self.module)[1] if self.tmr is None else self.tmr.kernels
+
+    @property
+    def bounds(self) -> dict[Place, Tensor]:
+        """The tensors of the layer's guards."""
+        guards = find_guards(self.outer).items()
+        return {
+            Place("weight", self.path, 0, n): each for side, guard in guards for n, each in guard.named_buffers(side)
+        }
 
     def weights(self, with_norm: bool = True) -> dict[Place, Tensor]:
-        """Return the layer's own parameters by name, and its norm's tensors by their full path."""
+        """Return the layer's own parameters by name and, `with_norm`, its norm's tensors and its guards' bounds."""
         named: list[tuple[str, Tensor]] = list(self.module.named_parameters())
         if self.norm is not None and with_norm:
             named += [*self.norm.named_parameters(self.norm_path), *self.norm.named_buffers(self.norm_path)]
-        return {Place("weight", self.path, 0, name): tensor for name, tensor in named if tensor.is_floating_point()}
+        own = {Place("weight", self.path, 0, name): tensor for name, tensor in named if tensor.is_floating_point()}
+        return own | self.bounds if with_norm else own
 
     def shape(self, place: Place, stored: Size) -> tuple[int, ...]:
         """Return the shape that faults are drawn over, given the stored one: no image axis and no replicas."""
@@ -69,17 +76,18 @@ class Layer:
         return (0,) * (len(stored) - len(index)) + tuple(index)
 
     def _replica_axis(self, place: Place) -> int | None:
-        return None if self.tmr is None else kernel_axis(place)
+        return None if self.tmr is None else self.kernel_axis(place)
 
-
-def kernel_axis(place: Place) -> int | None:
-    """Return the axis of a 2-D convolution's tensor that counts its kernels, or None when TMR does not cover it."""
-    return -3 if place.site == "feature" else 0 if place.parameter in ("weight", "bias") else None
+    def kernel_axis(self, place: Place) -> int | None:
+        """Return the axis of a stored tensor that counts the kernels, or None when TMR does not cover that tensor."""
+        if place.site == "feature":
+            return channel_axis(self.module)
+        return 0 if place.parameter in ("weight", "bias") else None
 
 
 def find_layers(model: nn.Module) -> list[Layer]:
-    voters: dict[nn.Module, tuple[str, TmrConv2d | None]] = {
-        module.replicas: (path, module) for path, module in model.named_modules() if isinstance(module, TmrConv2d)
+    voters: dict[nn.Module, tuple[str, Tmr | None]] = {
+        module.replicas: (path, module) for path, module in model.named_modules() if isinstance(module, Tmr)
     }
     layers = []
     for path, module in model.named_modules():

@@ -41,8 +41,10 @@ def tapping(layers: Iterable[Layer], tap: Tap) -> Iterator[None]:
 
     with ExitStack() as stack:
         for layer in layers:
-            stack.enter_context(layer.outer.register_forward_pre_hook(partial(before, layer.path), with_kwargs=True))
-            stack.enter_context(layer.module.register_forward_hook(partial(after, layer.path)))
+            # A fault comes before the guard that is there to catch it.
+            reading = layer.outer.register_forward_pre_hook(partial(before, layer.path), with_kwargs=True, prepend=True)
+            stack.enter_context(reading)
+            stack.enter_context(layer.module.register_forward_hook(partial(after, layer.path), prepend=True))
         yield
 
 

@@ -49,6 +49,17 @@ def judge(golden: Detections, faulty: Detections, criteria: Criteria) -> Verdict
     return Verdict(sdc=True, sdc01=True, cause=cause)
 
 
+def drift(golden: Detections, faulty: Detections, criteria: Criteria) -> float:
+    """Return the largest change in the best score that any object gets. A score below the floor counts as the floor."""
+    sides = [each[each.scores >= criteria.floor] for each in (golden, faulty)]
+
+    def best(boxes: Boxes, side: Boxes) -> np.ndarray:
+        partners = (boxes.labels[:, None] == side.labels) & (iou(boxes, side) >= criteria.iou)
+        return np.where(partners, side.scores, criteria.floor).max(1, initial=criteria.floor)
+
+    return float(max(np.abs(best(each, sides[0]) - best(each, sides[1])).max(initial=0) for each in sides))
+
+
 def _all_paired(pairs: np.ndarray, golden: np.ndarray, faulty: np.ndarray) -> bool:
     """Say whether each marked box of either output has a pair in the [golden, faulty] matrix."""
     return bool(pairs[golden].any(1).all() and pairs[:, faulty].any(0).all())

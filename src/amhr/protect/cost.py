@@ -1,15 +1,19 @@
 """What hardening really costs, measured on both models."""
 
 import time
+from contextlib import ExitStack
 from statistics import median
 
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from amhr.detectors.detector import Detector
+from amhr.protect.guard import find_guards
 from amhr.stored import Record
 
-MIN_TIMINGS = 5
+GUARD_FLOPS = 2
+"""A guard compares each value with two bounds."""
+MIN_TIMINGS = 9
 MIN_TIMING_SECONDS = 1.0
 
 
@@ -27,21 +31,24 @@ def measure_cost(original: Detector, hardened: Detector, image: Tensor, alpha: f
         alpha=alpha,
         flops_ratio=_flops(hardened, image) / _flops(original, image),  # these passes also warm both models up
         memory_ratio=_bytes(hardened.model) / _bytes(original.model),
-        latency_ratio=_latency_ratio(original, hardened, image),
+        latency_ratio=latency_ratio(original, hardened, image),
     )
 
 
 def _flops(detector: Detector, image: Tensor) -> int:
-    with FlopCounterMode(display=False) as counter:
+    guarded: list[int] = []
+    with FlopCounterMode(display=False) as counter, ExitStack() as hooks:
+        for guard in find_guards(detector.model).values():
+            hooks.enter_context(guard.register_forward_hook(lambda _, __, value: guarded.append(value.numel())))
         detector.detect(image)
-    return counter.get_total_flops()
+    return counter.get_total_flops() + GUARD_FLOPS * sum(guarded)
 
 
 def _bytes(model: nn.Module) -> int:
     return sum(tensor.nbytes for tensor in (*model.parameters(), *model.buffers()))
 
 
-def _latency_ratio(original: Detector, hardened: Detector, image: Tensor) -> float:
+def latency_ratio(original: Detector, hardened: Detector, image: Tensor) -> float:
     # Taking turns lets a change in the machine's load hit both alike.
     ratios: list[float] = []
     deadline = time.perf_counter() + MIN_TIMING_SECONDS

@@ -46,6 +46,6 @@ def read_hardened(path: Path, base: Detector | None) -> Detector:
                 "Name that model with --base, as in --base file.py:factory."
             )
         base = adapt(skeleton(header.architecture, header.classes), header.architecture)
-    model = apply_plan(base.model, header.plan)
+    model = apply_plan(base.model, header.plan, blank=True)
     load_weights(model, state, path)
     return replace(base, model=model, name=str(path))

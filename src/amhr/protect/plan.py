@@ -3,17 +3,35 @@
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from amhr.data.text import read_text
 from amhr.errors import InputError
 from amhr.stored import Record, Versioned
 
 
+class Ranges(Record):
+    """For each channel, the values that a guard lets pass, and the one that it puts in place of any other."""
+
+    low: list[float]
+    high: list[float]
+    typical: list[float]
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not len(self.low) == len(self.high) == len(self.typical):
+            raise ValueError("low, high and typical need one value each for every channel")
+        if not all(low <= mid <= high for low, mid, high in zip(self.low, self.typical, self.high, strict=True)):
+            raise ValueError("each channel needs low ≤ typical ≤ high")
+        return self
+
+
 class Protection(Record):
     """`tmr` lists the kernels (output channels) that are computed three times and voted on."""
 
-    tmr: list[Annotated[int, Field(ge=0, strict=True)]]
+    tmr: list[Annotated[int, Field(ge=0, strict=True)]] = Field(default_factory=list)
+    input_guard: Ranges | None = Field(default=None, repr=False)
+    output_guard: Ranges | None = Field(default=None, repr=False)
 
     @field_validator("tmr")
     @classmethod
@@ -22,9 +40,14 @@ class Protection(Record):
 
 
 class Plan(Versioned):
-    """`layers` maps a module path to its protection."""
+    """`layers` maps a module path to its protection. `check_words` cover every weight of the model."""
 
     layers: dict[str, Protection]
+    check_words: bool = False
+
+    @property
+    def has_guards(self) -> bool:
+        return any(each.input_guard or each.output_guard for each in self.layers.values())
 
     @classmethod
     def read(cls, path: str | Path) -> Self:

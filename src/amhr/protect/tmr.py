@@ -1,9 +1,11 @@
-"""Triple modular redundancy for chosen kernels of a convolution."""
+"""Triple modular redundancy for chosen kernels of a convolution or linear layer."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+
+from amhr.protect.channels import channel_axis
 
 
 def vote(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -13,24 +15,61 @@ def vote(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
     return torch.where(((a - b).abs() < (a - c).abs()) | c.isnan(), b, c)
 
 
-class TmrConv2d(nn.Module):
-    """Stands in for a convolution, holding and computing three replicas of each protected kernel.
+class Tmr(nn.Module):
+    """Stands in for a layer, holding and computing three replicas of each protected kernel.
 
-    The replicas are extra output channels of one convolution, since optimisers merge equal convolutions. Its channels
-    are all the original kernels, then the second replicas, then the third.
+    The replicas are extra outputs of one layer, since optimisers merge equal layers. Its kernels are all the original
+    ones, then the second replicas, then the third.
     """
 
+    replicas: nn.Conv2d | nn.Linear
     index: Tensor
-    inputs: Tensor | None
 
-    def __init__(self, conv: nn.Conv2d, protected: Sequence[int]) -> None:
+    def __init__(self, kernels: int, protected: Sequence[int]) -> None:
         super().__init__()
-        self.out_channels = conv.out_channels
+        self.kernels = kernels
         self.protected = tuple(protected)
         self.register_buffer("index", torch.tensor(self.protected), persistent=False)
 
-        kernels = torch.cat([torch.arange(conv.out_channels), self.index, self.index])
-        inputs, width = None, conv.in_channels // conv.groups
+    @property
+    def weight(self) -> Tensor:
+        """Models read their layers' weights and sizes, so these answer as the original's did."""
+        return self.replicas.weight[: self.kernels]
+
+    @property
+    def bias(self) -> Tensor | None:
+        return None if self.replicas.bias is None else self.replicas.bias[: self.kernels]
+
+    def channel(self, kernel: int, replica: int) -> int:
+        """Return the output channel of `replicas` that holds this copy of a kernel. An unprotected one has one copy."""
+        if replica == 0 or kernel not in self.protected:
+            return kernel
+        return self.kernels + (replica - 1) * len(self.protected) + self.protected.index(kernel)
+
+    def forward(self, input: Tensor) -> Tensor:
+        axis, y = channel_axis(self.replicas), self.replicas(input)
+        first, second, third = y.split([self.kernels, len(self.protected), len(self.protected)], axis)
+        return first.index_copy(axis, self.index, vote(first.index_select(axis, self.index), second, third))
+
+    def extra_repr(self) -> str:
+        return f"{len(self.protected)} of {self.kernels} kernels protected"
+
+    def _sources(self) -> Tensor:
+        """Return the original kernel that each of the replicas' copies."""
+        return torch.cat([torch.arange(self.kernels), self.index, self.index])
+
+    def _fill(self, replicas: nn.Conv2d | nn.Linear, original: nn.Conv2d | nn.Linear) -> None:
+        self.replicas = replicas
+        replicas.weight = nn.Parameter(original.weight.detach()[self._sources()])
+        replicas.bias = None if original.bias is None else nn.Parameter(original.bias.detach()[self._sources()])
+
+
+class TmrConv2d(Tmr):
+    inputs: Tensor | None
+
+    def __init__(self, conv: nn.Conv2d, protected: Sequence[int]) -> None:
+        super().__init__(conv.out_channels, protected)
+        kernels, inputs, width = self._sources(), None, conv.in_channels // conv.groups
         if conv.groups > 1:
             # Groups must stay equal in size, so each kernel becomes a group and is handed the channels that it reads.
             group = kernels // (conv.out_channels // conv.groups)
@@ -41,33 +80,23 @@ class TmrConv2d(nn.Module):
         geometry = {
             name: getattr(conv, name) for name in ("kernel_size", "stride", "padding", "dilation", "padding_mode")
         }
-        vars(self).update(geometry, in_channels=conv.in_channels, groups=conv.groups)
-        self.replicas = nn.Conv2d(
-            width * groups, len(kernels), groups=groups, bias=conv.bias is not None, device="meta", **geometry
-        )
-        self.replicas.weight = nn.Parameter(conv.weight.detach()[kernels])
-        if conv.bias is not None:
-            self.replicas.bias = nn.Parameter(conv.bias.detach()[kernels])
+        vars(self).update(geometry, in_channels=conv.in_channels, out_channels=conv.out_channels, groups=conv.groups)
+        self._fill(nn.Conv2d(width * groups, len(kernels), groups=groups, device="meta", **geometry), conv)
 
-    @property
-    def weight(self) -> Tensor:
-        """Models read their layers' weights and sizes, so these answer as the original's did."""
-        return self.replicas.weight[: self.out_channels]
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input if self.inputs is None else input.index_select(-3, self.inputs))
 
-    @property
-    def bias(self) -> Tensor | None:
-        return None if self.replicas.bias is None else self.replicas.bias[: self.out_channels]
 
-    def channel(self, kernel: int, replica: int) -> int:
-        """Return the output channel of `replicas` that holds this copy of a kernel. An unprotected one has one copy."""
-        if replica == 0 or kernel not in self.protected:
-            return kernel
-        return self.out_channels + (replica - 1) * len(self.protected) + self.protected.index(kernel)
+class TmrLinear(Tmr):
+    """A kernel is one output feature."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        y = self.replicas(x if self.inputs is None else x.index_select(1, self.inputs))
-        first, second, third = y.split([self.out_channels, len(self.protected), len(self.protected)], 1)
-        return first.index_copy(1, self.index, vote(first.index_select(1, self.index), second, third))
+    def __init__(self, linear: nn.Linear, protected: Sequence[int]) -> None:
+        super().__init__(linear.out_features, protected)
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+        self._fill(nn.Linear(linear.in_features, len(self._sources()), device="meta"), linear)
+        # Where it finds no hook, nn.TransformerEncoderLayer takes its layers' weights and never calls them.
+        self.register_forward_pre_hook(_keep_called)
 
-    def extra_repr(self) -> str:
-        return f"{len(self.protected)} of {self.out_channels} kernels protected"
+
+def _keep_called(_module: nn.Module, _args: object) -> None:
+    return None

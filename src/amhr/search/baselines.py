@@ -19,7 +19,7 @@ def handcrafted(problem: Problem, ratios: Sequence[float] | None = None) -> Coun
         return _falling(problem)
     if len(ratios) != len(problem.layers):
         raise InputError(
-            f"Expected {len(problem.layers)} ratios, one for each chosen convolution, and got {len(ratios)}. "
+            f"Expected {len(problem.layers)} ratios, one for each chosen layer, and got {len(ratios)}. "
             "`amhr inspect` with the same --layers lists them in order."
         )
     return [layer.count(ratio) for layer, ratio in zip(problem.layers, ratios, strict=True)]

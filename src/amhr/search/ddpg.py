@@ -33,10 +33,19 @@ _COLUMNS = [STATE_SIZE, 1, 1, STATE_SIZE, 1, 1, 1]
 
 @dataclass(frozen=True)
 class Training:
-    """The best episode's choice, and every episode's reward."""
+    """Every episode's choice and reward."""
 
-    counts: Counts
+    choices: list[Counts]
     rewards: list[float]
+
+    @property
+    def counts(self) -> Counts:
+        return self.choices[int(np.argmax(self.rewards))]
+
+    def candidates(self, count: int) -> list[Counts]:
+        """Return the best choice of each stage of the training. The best of all would be nearly one and the same."""
+        stages = np.array_split(np.arange(len(self.rewards)), min(count, len(self.rewards)))
+        return [self.choices[max(stage, key=self.rewards.__getitem__)] for stage in stages]
 
 
 def train(
@@ -66,7 +75,7 @@ def train(
             for _ in steps:
                 agent.update(replay[rng.integers(len(replay), size=BATCH)], float(unit))
         progress("Training the agent", number + 1, episodes)
-    return Training(choices[int(np.argmax(rewards))], rewards)
+    return Training(choices, rewards)
 
 
 def truncated_normal(mean: float, sigma: float, rng: np.random.Generator) -> float:

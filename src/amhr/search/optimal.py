@@ -1,38 +1,61 @@
-"""The exact best layer ratios on a campaign, under the agent's limits: a multiple-choice knapsack."""
+"""The exact best layer ratios, within the problem's limits: a multiple-choice knapsack."""
 
 import numpy as np
 
-from amhr.search.problem import A_MAX, Counts, Problem
+from amhr.search.problem import Counts, Problem
 from amhr.search.reward import SdcReward
+from amhr.stored import Record
+
+CURVE = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
-def optimal(problem: Problem, reward: SdcReward) -> Counts:
-    """Return counts that mask the most events. Budget that this leaves over is then spent too."""
-    # Events are small integers and FLOPs are huge ones, so the table is over events, and no solver tolerance can
-    # let a plan past the budget. `least[e]` is the fewest FLOPs with which the layers so far mask exactly e events.
-    least = np.full(reward.events + 1, problem.budget + 1)
-    least[0] = 0
-    choices = []
-    for layer, masked in zip(problem.layers, reward.masked_by, strict=True):
-        previous, least, choice = least, np.full_like(least, problem.budget + 1), np.zeros(len(least), dtype=np.int32)
-        for count in range(layer.count(problem.a_min), layer.count(A_MAX) + 1):
-            gain = masked[count]
-            flops = previous[: len(least) - gain] + count * layer.kernel_flops
-            better = flops < least[gain:]
-            least[gain:][better], choice[gain:][better] = flops[better], count
-        choices.append(choice)
+class Point(Record):
+    """At this α, the best plan is predicted to leave this share of the risk that TMR could mask."""
 
-    events, counts = np.flatnonzero(least <= problem.budget)[-1], []
-    for choice, masked in zip(reversed(choices), reversed(reward.masked_by), strict=True):
-        counts.append(int(choice[events]))
-        events -= masked[counts[-1]]
-    return _spend_the_rest(problem, reward, counts[::-1])
+    alpha: float
+    risk_left: float
 
 
-def _spend_the_rest(problem: Problem, reward: SdcReward, counts: list[int]) -> Counts:
-    """A kernel without an event in the campaign still has some risk. Layers with more events a FLOP go first."""
-    density = [masked[-1] / layer.flops for layer, masked in zip(problem.layers, reward.masked_by, strict=True)]
-    for t in np.argsort(-np.array(density), kind="stable"):
-        layer, left = problem.layers[t], problem.budget - problem.spent(counts)
-        counts[t] = min(layer.count(A_MAX), counts[t] + left // layer.kernel_flops)
-    return counts
+class Knapsack:
+    """Solves every budget at once."""
+
+    def __init__(self, problem: Problem, reward: SdcReward) -> None:
+        self._problem, self._reward = problem, reward
+        # Events are small integers and FLOPs are huge ones, so the table is over events, and no solver tolerance can
+        # let a plan past the budget. `least[e]` is the fewest FLOPs with which the layers so far mask exactly e events.
+        least, never = np.zeros(1, dtype=np.int64), problem.flops + 1
+        self._choices = []
+        for layer, masked in zip(problem.layers, reward.masked_by, strict=True):
+            previous, least = least, np.full(len(least) + masked[-1], never)
+            choice = np.zeros(len(least), dtype=np.int32)
+            for count in range(layer.count(problem.a_min), layer.count(problem.a_max) + 1):
+                span = slice(masked[count], masked[count] + len(previous))
+                flops = previous + count * layer.kernel_flops
+                np.copyto(choice[span], count, where=flops < least[span])
+                np.minimum(least[span], flops, out=least[span])
+            self._choices.append(choice)
+        self._least = least
+
+    def cheapest_best(self, budget: int) -> list[int]:
+        """Return counts that mask the most events within a budget, for the fewest FLOPs."""
+        events, counts = np.flatnonzero(self._least <= budget)[-1], []
+        for choice, masked in zip(reversed(self._choices), reversed(self._reward.masked_by), strict=True):
+            counts.append(int(choice[events]))
+            events -= masked[counts[-1]]
+        return counts[::-1]
+
+    def best(self) -> Counts:
+        """Spend the whole budget, since a kernel without an event still has some risk. Riskier layers go first."""
+        problem, counts = self._problem, self.cheapest_best(self._problem.budget)
+        pairs = zip(problem.layers, self._reward.masked_by, strict=True)
+        for t in np.argsort([-masked[-1] / layer.flops for layer, masked in pairs], kind="stable"):
+            layer, left = problem.layers[t], problem.budget - problem.spent(counts)
+            counts[t] = min(layer.count(problem.a_max), counts[t] + left // layer.kernel_flops)
+        return counts
+
+    def curve(self) -> list[Point]:
+        affordable = {alpha: np.flatnonzero(self._least <= alpha * self._problem.flops) for alpha in CURVE}
+        events = self._reward.events
+        return [
+            Point(alpha=alpha, risk_left=1 - at[-1] / events) for alpha, at in affordable.items() if events and len(at)
+        ]

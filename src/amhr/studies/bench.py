@@ -1,7 +1,6 @@
 """Set a detector up for faults as a job's settings say: its number format, its exposed layers and its engine."""
 
 import logging
-import math
 from collections.abc import Iterator, Sequence
 
 from torch import Tensor
@@ -24,23 +23,27 @@ NOTABLE_SHARE = 0.01
 
 
 def calibration_samples(data: Dataset, settings: FaultSettings) -> tuple[Sample, ...]:
-    """Take training images from all along the split, since datasets are often sorted by scene."""
-    if not is_integer(settings.dtype):
-        return ()
-    train = data.split("train")
-    return train[:: math.ceil(len(train) / CALIBRATION_IMAGES)]
+    return spread(data.split("train"), CALIBRATION_IMAGES) if is_integer(settings.dtype) else ()
+
+
+def spread(samples: Sequence[Sample], most: int) -> tuple[Sample, ...]:
+    """Take images from all along a split, since datasets are often sorted by scene."""
+    count = min(most, len(samples))
+    return tuple(samples[number * len(samples) // count] for number in range(count))
+
+
+def shown(samples: Sequence[Sample], task: str, progress: Progress) -> Iterator[Tensor]:
+    for done, sample in enumerate(samples, 1):
+        yield sample.image()
+        progress(task, done, len(samples))
 
 
 def expose(detector: Detector, seen: Survey, data: Dataset, settings: FaultSettings, progress: Progress) -> Exposure:
-    def images(samples: Sequence[Sample]) -> Iterator[Tensor]:
-        for done, sample in enumerate(samples, 1):
-            yield sample.image()
-            progress(f"Calibrating {detector.name}", done, len(samples))
-
     if "weight" in settings.site and not settings.layers and (gap := unreached_weights(detector, seen, NOTABLE_SHARE)):
         logging.getLogger("amhr").warning("%s", gap)
     layers = [usage.layer for usage in seen.usages.values()]
-    storage = calibrate(detector, layers, settings.dtype, images(calibration_samples(data, settings)))
+    images = shown(calibration_samples(data, settings), f"Calibrating {detector.name}", progress)
+    storage = calibrate(detector, layers, settings.dtype, images)
     return Exposure(detector, seen, settings.layers, settings.site, storage)
 
 

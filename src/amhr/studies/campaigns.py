@@ -56,12 +56,13 @@ class Study:
             scorable=lambda golden: why_unscorable(exposure.detector, data, samples, [golden]) is None,
         )
 
-    def draw(self, stream: int = 0) -> Trials:
+    def draw(self, stream: int = 0, needs_detection: bool = True) -> Trials:
         """Run random faults: all the trials, or whole rounds of them until the precision is reached."""
         settings, campaign = self._settings, self._campaign
         draws = Draws(replace(settings.sampler, stream=stream), settings.site, len(campaign.samples))
         images = draws.images_used(settings.trials)
-        campaign.require_a_detection(images)
+        if needs_detection:
+            campaign.require_a_detection(images)
         tables: list[pa.Table] = []
         done = 0
         while (total := self._next_total(done, tables, draws.round)) > done:

@@ -11,6 +11,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
+from pydantic import ConfigDict
+
 from amhr.campaign.folder import SUMMARY, RunFolder, open_run
 from amhr.data.dataset import Dataset, Sample
 from amhr.data.text import read_text
@@ -40,6 +42,12 @@ class Summary(Versioned):
     seconds: float
 
 
+class AnySummary(Summary):
+    """Any command's summary, without its results."""
+
+    model_config = ConfigDict(extra="ignore", title="summary")
+
+
 class Images(Versioned):
     """The fingerprint of each image that a run read, by name."""
 
@@ -64,7 +72,7 @@ class Job:
         self._started = time.perf_counter()
         read = [*calibration_samples(data, settings), *samples]
         self.images = Images(images={sample.name: sample.fingerprint() for sample in read})
-        fingerprints = {
+        self.fingerprints = fingerprints = {
             "model": fingerprint_model(detector.model),
             "data": digest([(sample.name, self.images.images[sample.name]) for sample in read]),
             **inputs,

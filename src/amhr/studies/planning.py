@@ -1,103 +1,92 @@
-"""Choose a plan by the user's method, from training images alone."""
+"""Choose a plan of TMR alone, by the paper's method or one of its yardsticks."""
 
 import math
 from dataclasses import replace
 
-from amhr.campaign.folder import RunFolder, part
-from amhr.data.dataset import Dataset
-from amhr.data.text import read_text
-from amhr.engine.exposure import Exposure
 from amhr.errors import InputError
-from amhr.faults.bits import is_integer
-from amhr.progress import Progress
 from amhr.protect.plan import Plan
 from amhr.search import ddpg
 from amhr.search.baselines import handcrafted, uniform
-from amhr.search.optimal import optimal
-from amhr.search.problem import Problem
+from amhr.search.optimal import Knapsack
+from amhr.search.problem import Counts, Problem
+from amhr.search.ranking import entropies, saliencies
 from amhr.search.reward import SdcReward
-from amhr.stored import Record
-from amhr.studies.campaigns import Study
-from amhr.studies.settings import HardenSettings
+from amhr.studies.bench import shown, spread
+from amhr.studies.many_faults import ManyFaultReward
+from amhr.studies.searching import RANKING_IMAGES, Choice, Search, measured_risk, search_campaign
+from amhr.studies.settings import TMR_METHODS, HardenSettings
+from amhr.studies.workshop import Workshop
 
-SEARCH_FILE = "trials-search.parquet"
-SEARCH_STREAM = 1
-MIN_TRIALS_PER_IMAGE = 150
-
-
-class Search(Record):
-    """Figures on the campaign that the plan was fitted to, so they flatter it.
-
-    `masked` counts the SDC-0.1 events that each method's plan masks. `rewards` is the agent's, by episode.
-    """
-
-    trials: int
-    images: int
-    bits: str
-    events: int
-    masked: dict[str, int]
-    rewards: list[float] | None
+CANDIDATES = 5
 
 
-class Choice(Record):
-    plan: Plan
-    search: Search | None = None
-
-
-def plan_without_search(problem: Problem, settings: HardenSettings, given: Plan | None) -> Plan | None:
-    """Return the plan where it needs no campaign, and refuse one that breaks the budget."""
-    if given is not None:
-        plan = given
-    elif settings.method == "uniform":
-        plan = problem.plan(uniform(problem))
-    elif settings.method == "handcrafted":
-        plan = problem.plan(handcrafted(problem, settings.ratios))
-    else:
-        return None
-    if (spent := problem.spent(problem.counts(plan))) > problem.budget:
+def check_budget(problem: Problem, settings: HardenSettings, given: Plan | None) -> None:
+    """Refuse at once what the user asked for, if it cannot be done within α."""
+    if settings.method in TMR_METHODS and not problem.layers:
+        raise InputError(
+            "TMR protects plain 2-D convolutions and linear layers, and none of the chosen layers is one. "
+            "Add some to --layers, or use --method auto."
+        )
+    counts = problem.counts(given) if given else handcrafted(problem, settings.ratios) if settings.ratios else None
+    if counts is not None and (spent := problem.spent(counts)) > problem.budget:
         needed = math.ceil(spent / problem.flops * 1000) / 1000
         raise InputError(
             f"That protects more FLOPs than --alpha {problem.alpha} allows. Protect less, or give --alpha {needed}."
         )
-    return plan
 
 
-def search(
-    exposure: Exposure, problem: Problem, data: Dataset, settings: HardenSettings, folder: RunFolder, progress: Progress
-) -> Choice:
-    """Run one campaign on the unprotected model and score every candidate from it. A stored choice is reused."""
-    stored = part("choice.json")
-    if folder.has(stored):
-        return Choice.parse(read_text(folder.path / stored), folder.path / stored)
-    assert settings.search_trials is not None
-    # As in the paper, the search looks at the worst case: nearly every severe error comes from an exponent bit.
-    worst = settings.bits == "all" and not is_integer(settings.dtype) and settings.adjacent == 1
-    bits = "exponent" if worst else settings.bits
-    sites = tuple(site for site in settings.site if site != "activation")  # no plan masks those
-    own = settings.model_copy(update={"trials": settings.search_trials, "bits": bits, "site": sites})
-    # Each image costs a fault-free pass, which only pays with enough trials on it.
-    train = data.split("train", settings.images)
-    order = replace(own.sampler, stream=SEARCH_STREAM).image_order(len(train))
-    chosen = [train[image] for image in sorted(order[: math.ceil(own.trials / MIN_TRIALS_PER_IMAGE)])]
-    study = Study("search", "Search campaign", replace(exposure, sites=sites), data, chosen, own, folder, progress)
-    trials = study.draw(SEARCH_STREAM).table
-    folder.write_table(SEARCH_FILE, trials)
+def choose_tmr(shop: Workshop, problem: Problem) -> Choice:
+    settings = shop.settings
+    if settings.ranking in ("hessian", "entropy"):
+        images = shown(spread(shop.train, RANKING_IMAGES), "Ranking the kernels", shop.progress)
+        problem = problem.ranked((saliencies if settings.ranking == "hessian" else entropies)(shop.original, images))
+    if settings.search_trials is None:
+        return Choice(plan=problem.plan(_baselines(problem, settings)[settings.method]))
+    return _search(shop, problem)
 
-    reward = SdcReward.of(problem, trials)
-    if not reward.events:
+
+def _baselines(problem: Problem, settings: HardenSettings) -> dict[str, Counts]:
+    return {"uniform": uniform(problem), "handcrafted": handcrafted(problem, settings.ratios)}
+
+
+def _search(shop: Workshop, problem: Problem) -> Choice:
+    """Run one campaign on the unprotected model, and score every candidate from it."""
+    settings, own = shop.settings, shop.settings.for_search()
+    trials, risk = search_campaign(shop, shop.original, own), None
+    if settings.ranking == "measured" or settings.reward == "merr":
+        risk = measured_risk(shop, problem, trials, trials["sdc01"].to_numpy().astype(float))
+        if settings.ranking == "measured":
+            problem = replace(problem.ranked(risk), limited=settings.method != "optimal")
+    counted = SdcReward.of(problem, trials, shop.original.layers)
+    if not counted.events:
         raise InputError(
-            f"None of {len(trials):,} search trials on {bits} bits was a severe error that TMR could mask. "
+            f"None of {len(trials):,} search trials on {own.bits} bits was a severe error that TMR could mask. "
             "Raise --search-trials, choose other --bits, or use --method uniform."
         )
-    counts = {"uniform": uniform(problem), "handcrafted": handcrafted(problem), "optimal": optimal(problem, reward)}
-    rewards = None
+    reward = counted if risk is None else SdcReward.estimated(problem, risk)
+    knapsack = Knapsack(problem, reward)
+    counts = _baselines(problem, settings) | {"optimal": knapsack.best()}
+    rewards, candidates = None, None
     if settings.episodes is not None:
-        training = ddpg.train(problem, reward, settings.episodes, settings.seed, progress)
+        real = ManyFaultReward(shop, problem)
+        training = ddpg.train(
+            problem, real if settings.exact_reward else reward, settings.episodes, settings.seed, shop.progress
+        )
         counts["amhr"], rewards = training.counts, training.rewards
-    masked = {method: reward.masked(each) for method, each in counts.items()}
+        if settings.reward == "merr" and not settings.exact_reward:
+            # Faults add up, so the expected number of unmasked severe ones only guides the agent.
+            plans = training.candidates(CANDIDATES)
+            candidates = [real(each) for each in plans]
+            best = max(range(len(plans)), key=lambda n: (candidates[n], reward(plans[n])))
+            counts["amhr"] = plans[best]
     facts = Search(
-        trials=len(trials), images=len(chosen), bits=bits, events=reward.events, masked=masked, rewards=rewards
+        trials=len(trials),
+        images=len(trials["image"].unique()),
+        bits=own.bits,
+        events=counted.events,
+        masked={method: counted.masked(each) for method, each in counts.items()},
+        curve=knapsack.curve(),
+        rewards=rewards,
+        candidates=candidates,
     )
-    choice = Choice(plan=problem.plan(counts[settings.method]), search=facts)
-    folder.write(stored, choice.to_json())
-    return choice
+    return Choice(plan=problem.plan(counts[settings.method]), search=facts)

@@ -34,13 +34,9 @@ from amhr.studies.bench import calibration_samples, expose
 from amhr.studies.borrowing import borrowed, require_dataset
 from amhr.studies.campaigns import TRIALS_FILE
 from amhr.studies.hardening import BEFORE_FILE, PLAN_FILE
-from amhr.studies.job import IMAGES_FILE, Images, Summary
+from amhr.studies.job import IMAGES_FILE, AnySummary, Images, Summary
 from amhr.studies.models import reopen
 from amhr.studies.settings import InjectSettings
-
-
-class _Summary(Summary):
-    model_config = ConfigDict(extra="ignore")
 
 
 class Judged(Record):
@@ -98,7 +94,7 @@ def replay(
     folder = Path(run).expanduser()
     if not (folder / SUMMARY).is_file() or not (folder / TRIALS_FILE).is_file():
         raise InputError(f"{folder} holds no finished run with trials. Give the folder of an `inject` or `harden` run.")
-    head = _Summary.parse(read_text(folder / SUMMARY), folder / SUMMARY)
+    head = AnySummary.parse(read_text(folder / SUMMARY), folder / SUMMARY)
     settings, hardening = InjectSettings.among(head.settings), head.command == "harden"
     row = _row(folder / (BEFORE_FILE if hardening and original else TRIALS_FILE), trial)
     detector = _same_detector(head, detector)

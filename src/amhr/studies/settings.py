@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from amhr.errors import InputError
-from amhr.faults.bits import Dtype, parse_bits
+from amhr.faults.bits import Dtype, is_integer, parse_bits
 from amhr.faults.fault import Site
 from amhr.faults.sampling import Sampler, Sampling
 from amhr.metrics.criteria import Criteria
@@ -17,9 +17,11 @@ from amhr.stored import Record
 Sites = Site | Literal["all"] | Sequence[str]
 Split = Literal["test", "train", "all"]
 EngineName = Literal["fast", "reference"]
-Method = Literal["amhr", "optimal", "uniform", "handcrafted"]
-Reward = Literal["sdc"]
-Ranking = Literal["weight-sum"]
+Method = Literal["auto", "amhr", "optimal", "uniform", "handcrafted", "guard"]
+Reward = Literal["sdc", "merr"]
+Ranking = Literal["weight-sum", "measured", "hessian", "entropy"]
+
+TMR_METHODS = ("amhr", "optimal", "uniform", "handcrafted")
 
 MAX_TRIALS = 10_000_000
 MAX_FAULTS = 1_000_000
@@ -30,7 +32,11 @@ HARDEN_TRIALS = 10_000
 MIN_SEARCH_TRIALS = 2000
 REPEATS = 5
 ALPHA = 0.5
+AUTO_ALPHA = 0.05
+AUTO_SEARCH_TRIALS = 6000
 EPISODES = 800
+MERR_FAULTS = 2000
+REWARD_IMAGES = 16
 
 
 @dataclass(frozen=True)
@@ -104,26 +110,70 @@ class HardenSettings(InjectSettings):
 
     method: Method | Literal["plan"]
     alpha: Share
+    max_latency: float | None = Field(ge=1)
+    ranking: Ranking | None
     ratios: tuple[Share, ...] | None
     search_trials: Trials | None
     episodes: int | None = Field(gt=0, le=MAX_EPISODES)
-    reward: Reward = "sdc"
-    ranking: Ranking = "weight-sum"
+    reward: Reward
+    reward_images: int | None = Field(gt=0)
+    exact_reward: bool
+    faults: int | None = Field(gt=0, le=MAX_FAULTS)
+    repeats: int | None = Field(gt=0, le=MAX_REPEATS)
 
-    def resolved(self, has_plan: bool) -> Self:
-        """Fill in the method's defaults, and refuse a setting that it would ignore."""
-        if has_plan != (self.method == "plan"):
+    @classmethod
+    def resolved(cls, given: dict[str, Any]) -> Self:
+        """Take `harden`'s arguments, fill in the method's defaults, and refuse a setting that it would ignore."""
+        if given["plan"] is not None and given["method"] is not None:
             raise InputError("A plan takes the place of a method. Give either --plan or --method.")
-        users = {"ratios": ["handcrafted"], "search_trials": ["amhr", "optimal"], "episodes": ["amhr"]}
-        for name, methods in users.items():
-            if getattr(self, name) is not None and self.method not in methods:
-                raise InputError(
-                    f"--{name.replace('_', '-')} needs --method {' or '.join(methods)}. Give that, or leave it out."
-                )
-        if self.method in users["search_trials"] and self.site == ("activation",):
+        method = "plan" if given["plan"] is not None else given["method"] or "auto"
+        if method == "plan" and given["plan"] is None:
+            raise InputError("Give the plan itself with --plan FILE, and leave out --method.")
+        implied = {
+            "alpha": {"auto": AUTO_ALPHA, "guard": 0.0, "plan": 1.0}.get(str(method), ALPHA),
+            "site": "feature" if method in TMR_METHODS else "all",
+        }
+        implied = {name: value for name, value in implied.items() if given[name] is None}
+        settings = cls.among(given | implied | {"method": method, "split": "test"})
+
+        merr, maskable = settings.reward == "merr", settings.site != ("activation",)
+        searches = method in ("amhr", "optimal") or (settings.ranking == "measured" and method in TMR_METHODS)
+        if searches and not maskable:
             raise InputError(
                 "An activation fault comes after the voter, so no choice of kernels masks it. Add another --site."
             )
-        defaults = {"search_trials": min(max(3 * self.trials, MIN_SEARCH_TRIALS), MAX_TRIALS), "episodes": EPISODES}
-        unset = (name for name in defaults if self.method in users[name] and getattr(self, name) is None)
-        return self.model_copy(update={name: defaults[name] for name in unset})
+        most = AUTO_SEARCH_TRIALS if method == "auto" else MAX_TRIALS
+        search_trials = min(max(3 * settings.trials, MIN_SEARCH_TRIALS), most)
+        uses: dict[str, tuple[bool, object, str]] = {  # whether it is used, its default, and what it needs
+            "max_latency": (method == "auto", None, "--method auto"),
+            "ranking": (method in TMR_METHODS, "weight-sum", f"--method {' or '.join(TMR_METHODS)}"),
+            "ratios": (method == "handcrafted", None, "--method handcrafted"),
+            "search_from": (searches, None, "--method amhr or optimal, or --ranking measured"),
+            "search_trials": (searches or (method == "auto" and maskable), search_trials, "a method that searches"),
+            "episodes": (method == "amhr", EPISODES, "--method amhr"),
+            "reward_images": (merr, REWARD_IMAGES, "--reward merr"),
+            "exact_reward": (merr, False, "--reward merr"),
+            "faults": (True, MERR_FAULTS if merr else None, ""),
+            "repeats": (merr or settings.faults is not None, REPEATS, "--faults M"),
+        }
+        for name, (used, _, need) in uses.items():
+            if given[name] and not used:
+                raise InputError(f"--{name.replace('_', '-')} needs {need}. Give that, or leave it out.")
+        if merr and method != "amhr":
+            raise InputError("--reward merr needs --method amhr. Give that, or leave it out.")
+        if method == "guard" and settings.alpha:
+            raise InputError("--method guard has no TMR for --alpha to pay for. Use --method auto, or leave it out.")
+        unset = {name: default for name, (used, default, _) in uses.items() if used and given[name] is None}
+        return settings.model_copy(update={name: value for name, value in unset.items() if value is not None})
+
+    @property
+    def reads_training(self) -> bool:
+        return bool(self.search_trials) or self.method in ("auto", "guard") or self.ranking in ("hessian", "entropy")
+
+    def for_search(self) -> Self:
+        """As in the paper, the search looks at the worst case: nearly every severe error comes from an exponent bit."""
+        worst = self.bits == "all" and not is_integer(self.dtype) and self.adjacent == 1
+        sites = tuple(site for site in self.site if site != "activation")  # no TMR masks those
+        return self.model_copy(
+            update={"trials": self.search_trials, "bits": "exponent" if worst else self.bits, "site": sites}
+        )

@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves
 from amhr.engine.exposure import Exposure
 from amhr.errors import first_line
 from amhr.faults.fault import Place
+from amhr.protect.guard import guards_as_single_ops
 
 
 class CaptureError(Exception):
@@ -81,7 +82,7 @@ def _trace(trunk: nn.Module, example: Tensor, exposure: Exposure, any_size: bool
 
     sizes = ({2: Dim.AUTO, 3: Dim.AUTO},) if any_size else None
     try:
-        with _quiet():
+        with _quiet(), guards_as_single_ops(trunk):
             program = torch.export.export(Marked(), (example,), dynamic_shapes=sizes, strict=False)
             # With an empty table this only rewrites in-place ops, which would corrupt the fault-free values.
             return program.run_decompositions({}), places

@@ -11,6 +11,7 @@ from amhr.engine.fast.copying import Copy
 from amhr.engine.fast.ops import arguments, shape_of
 from amhr.engine.fast.sliding import AveragePool, Convolution, MaxPool
 from amhr.engine.fast.windows import Golden, Windows, is_map
+from amhr.protect.guard import GUARD_OP
 
 aten = torch.ops.aten
 
@@ -43,6 +44,7 @@ _ELEMENTWISE = {
     aten.mish,
     aten.relu6,
     aten._to_copy,
+    GUARD_OP,
 }
 _PER_CHANNEL = {aten._native_batch_norm_legit_no_training, aten.prelu, aten.expand}
 # Ops that stay within a pixel when their `dim` is the channel axis.

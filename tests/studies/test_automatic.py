@@ -1,0 +1,146 @@
+"""The default method, and the options of the others that need whole runs."""
+
+import pyarrow.parquet as pq
+import pytest
+import torch
+
+import amhr
+from amhr.faults.fault import Fault, Place
+from amhr.metrics.verdict import judge
+from amhr.protect.guard import find_guards
+from tests import families
+from tests.engine.oracle import compare_engines, engines, raw
+
+FAULTS = {"bits": "29-30", "sampling": "layer"}
+TINY = {"trials": 30, "images": 2, **FAULTS}
+WHERE = ["image", "site", "layer", "call", "parameter", "index", "bit", "replica"]
+
+
+@pytest.fixture(scope="module")
+def run(scenes, tmp_path_factory):
+    detector, out = amhr.load_detector("builtin:demo"), tmp_path_factory.mktemp("auto")
+    return amhr.harden(detector, scenes, trials=1200, search_trials=900, images=20, **FAULTS, out=out)
+
+
+def test_auto_removes_nearly_every_severe_error_at_every_site(run):
+    assert run.summary.settings["method"] == "auto"
+    assert run.reduction.low > 10
+    for site in ("feature", "weight", "activation"):
+        assert 10 * run.after.sites[site].sdc01.count < run.before.sites[site].sdc01.count
+    assert 0 < run.cost.alpha <= 0.05
+    assert 1 < run.cost.flops_ratio <= 1.1
+    assert run.after.map50 == pytest.approx(run.before.map50, abs=0.003)
+    before, after = (pq.read_table(run.folder / f"trials{name}.parquet") for name in ("-before", ""))
+    assert before.select(WHERE).equals(after.select(WHERE))
+
+
+def test_auto_reports_its_guards_and_its_gaps(run):
+    checks = run.summary.guards
+    assert list(checks.fault_free) == ["as stored", "brighter", "darker", "higher contrast"]
+    assert all((harm.changed.count, harm.erased) == (0, 0) for harm in checks.fault_free.values())
+    assert checks.bound_faults.trials == 40
+    assert "kernels without TMR" in run.summary.unprotected[0]
+
+
+def test_the_saved_model_guards_counts_and_scrubs(run, scenes):
+    model, images = amhr.load_detector(run.folder / "hardened.safetensors").model, [scenes.test[0].image()]
+    with torch.no_grad():
+        clean = model(images)
+        torch.testing.assert_close(clean, run.model(images), rtol=0, atol=0)
+        assert dict(model.scrub()) == {"repaired": [], "unrepairable": []}
+        model.backbone.features[1].running_mean.view(torch.int32)[3] ^= 1 << 30
+        model.backbone.features[1].bias.view(torch.int32)[3] ^= 1 << 29
+        model.backbone.features[5].weight.view(torch.int32)[3] ^= 1 << 30
+        assert all(found.isfinite().all() for found in model(images)[0].values())
+        assert any(firings.calls for firings in amhr.guard_counts(model).values())
+        assert len(model.scrub().repaired) == 3
+        torch.testing.assert_close(model(images), clean, rtol=0, atol=0)
+
+
+def test_the_engines_agree_on_a_guarded_model_and_its_bounds(run, scenes):
+    torch.manual_seed(0)
+    image = scenes.test[0].image()
+    fast, reference = engines(raw(run.model), image)
+    assert Place("weight", "backbone.features.0", 0, "input_guard.high") in fast.visit(image).shapes
+    assert compare_engines(fast, reference, image, trials=200) > 20
+    assert all(layer.windowed for layer in amhr.inspect(run.model).layers)
+
+
+def test_a_guard_catches_a_fault_in_what_its_layer_reads(run, detector, scenes):
+    image = scenes.test[0].image()
+    fault = Fault(Place("activation", "backbone.features.0"), (0, 60, 60), 30)
+    outputs = [engines(raw(each), image)[1].visit(image).run([fault])[0] for each in (detector.model, run.model)]
+    assert [bool(each.detections.outputs[0].abs().max() < 1e3) for each in outputs] == [False, True]
+
+
+def test_a_guard_that_erases_objects_is_found_out(run, detector, scenes):
+    layers = {}
+    for path in ("head.classification_head.module_list.0", "head.classification_head.module_list.1"):
+        ranges = dict(run.plan.layers[path].output_guard)
+        classes = detector.classes() + 1
+        ranges["high"] = [ranges["typical" if n % classes == 1 else "high"][n] for n in range(len(ranges["low"]))]
+        layers[path] = {"output_guard": ranges}
+    result = amhr.harden(detector, scenes, plan={"layers": layers}, **TINY | {"images": 8})
+    assert result.summary.guards.fault_free["as stored"].erased > 0
+    assert any("Without any fault, the guards changed" in each for each in result.summary.remarks)
+
+
+def test_a_latency_limit_sheds_protection_and_says_so(detector, scenes, monkeypatch):
+    def by_guards(_original, hardened, _image):
+        return 1 + len(find_guards(hardened.model)) / 100
+
+    monkeypatch.setattr("amhr.studies.automatic.latency_ratio", by_guards)
+    result = amhr.harden(detector, scenes, max_latency=1.105, search_trials=60, **TINY)
+    assert (len(find_guards(result.model)), result.cost.alpha) == (10, 0)
+    assert "keeps 10 of 24 guards" in result.summary.remarks[0]
+    assert any("lack a guard" in each for each in result.summary.unprotected)
+    with pytest.raises(amhr.InputError, match="Even the least protection"):
+        amhr.harden(detector, scenes, max_latency=1, alpha=0, **TINY)
+
+
+def test_in_int8_auto_spends_its_budget_on_tmr(detector, scenes):
+    job = {"trials": 30, "images": 2, "dtype": "int8", "search_trials": 400, "alpha": 0.3}
+    assert 0.25 < amhr.harden(detector, scenes, **job).cost.alpha <= 0.3
+
+
+@pytest.mark.parametrize("family", ["ssdlite", "fcos", "faster-rcnn", "yolo11", "detr"])
+def test_each_family_is_guarded_and_loads_again(family, scenes, tmp_path):
+    detector = families.build(family, scenes, tmp_path)
+    job = {"trials": 60, "search_trials": 40, "images": 1, "bits": 30, "sampling": "layer", "site": ["feature"]}
+    result = amhr.harden(detector, scenes, **job, engine="reference", out=tmp_path / "run")
+    assert result.after.sdc01.count < result.before.sdc01.count
+    assert "non-finite" not in result.after.breakdowns.cause
+    image, loaded = scenes.train[0].image(), amhr.load_detector(result.folder / "hardened.safetensors", base=detector)
+    assert not judge(detector.detect(image), loaded.detect(image), amhr.Criteria()).sdc01
+    assert not loaded.model.scrub().unrepairable
+
+
+def test_rankings_share_one_search_campaign(detector, scenes, tmp_path):
+    job = {"trials": 900, "images": 4, "layers": "backbone.*", "method": "optimal", **FAULTS}
+    first = amhr.harden(detector, scenes, **job, search_trials=900, out=tmp_path)
+    results = {
+        ranking: amhr.harden(detector, scenes, **job, ranking=ranking, search_from=tmp_path)
+        for ranking in ("measured", "hessian", "entropy")
+    }
+    assert all(each.summary.search.events == first.summary.search.events for each in results.values())
+    assert len({each.plan.to_json() for each in (first, *results.values())}) == 4
+    assert results["measured"].after.sdc01.count <= first.after.sdc01.count
+    left = [point.risk_left for point in results["measured"].summary.search.curve]
+    assert left == sorted(left, reverse=True)
+    assert left[0] > left[-1] == 0
+    for change, message in (({"bits": 30}, "has bits 29-30, not 30"), ({"images": 1}, "not a training image here")):
+        with pytest.raises(amhr.InputError, match=message):
+            amhr.harden(detector, scenes, **job | change, search_from=tmp_path)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_merr_scores_plans_by_real_runs(detector, scenes, exact):
+    job = {"faults": 6, "repeats": 2, "trials": 30, "images": 4, "layers": "backbone.*", **FAULTS}
+    search = {"search_trials": 300, "episodes": 6, "reward_images": 3, "exact_reward": exact}
+    result = amhr.harden(detector, scenes, method="amhr", reward="merr", **search, **job)
+    rewards = result.summary.search.rewards if exact else result.summary.search.candidates
+    assert len(rewards) == (6 if exact else 5)
+    assert 0 <= min(rewards) < max(rewards) <= 1
+    assert result.after.under_faults.mean > result.before.under_faults.mean
+    job.pop("trials")
+    assert amhr.evaluate(result.model, scenes, **job, engine="reference").map50 == result.after.under_faults.mean
