@@ -3,11 +3,13 @@
 import pyarrow.parquet as pq
 import pytest
 import torch
+from torch import nn
 
 import amhr
 from amhr.faults.fault import Fault, Place
 from amhr.metrics.verdict import judge
 from amhr.protect.guard import find_guards
+from amhr.protect.tmr import Tmr
 from tests import families
 from tests.engine.oracle import compare_engines, engines, raw
 
@@ -96,6 +98,48 @@ def test_a_latency_limit_sheds_protection_and_says_so(detector, scenes, monkeypa
     assert any("lack a guard" in each for each in result.summary.unprotected)
     with pytest.raises(amhr.InputError, match="Even the least protection"):
         amhr.harden(detector, scenes, max_latency=1, alpha=0, **TINY)
+
+
+def test_shedding_tmr_keeps_the_guards_and_claims_nothing_for_it(detector, scenes, monkeypatch):
+    monkeypatch.setattr(
+        "amhr.studies.automatic.latency_ratio",
+        lambda _, hardened, __: 1 + any(isinstance(each, Tmr) for each in hardened.model.modules()),
+    )
+    result = amhr.harden(detector, scenes, max_latency=1.5, alpha=1, search_trials=400, **TINY)
+    assert (len(find_guards(result.model)), result.cost.alpha, result.summary.search.masked) == (24, 0, {"auto": 0})
+    assert "TMR within 0%" in result.summary.remarks[0]
+
+
+def test_an_alpha_that_the_guards_exceed_is_told(detector, scenes):
+    assert "--alpha 0.001 cannot be met" in amhr.harden(detector, scenes, alpha=0.001, **TINY).summary.remarks[0]
+
+
+class Widening(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(torch.cat([x, torch.zeros_like(x)], 1))
+
+
+def odd_layers(features):
+    wide = Widening(6, 16, 3, padding=1, bias=False)
+    wide.weight.data[:, :3] = features[0].weight
+    features[0] = wide
+    features[4].weight.data /= 255
+    features[4].register_forward_pre_hook(lambda _, inputs: inputs[0] * 255)
+
+
+def faint_negatives(features):
+    for number, module in enumerate(features):
+        if isinstance(module, nn.ReLU):
+            features[number] = nn.LeakyReLU(0.002)
+
+
+@pytest.mark.parametrize(("change", "dtype"), [(odd_layers, "float32"), (faint_negatives, "int8")])
+def test_the_returned_model_detects_as_the_original_does(detector, scenes, change, dtype):
+    change(detector.model.backbone.features)
+    result = amhr.harden(detector, scenes, method="guard", trials=3, images=2, dtype=dtype, engine="reference")
+    images = [scenes.train[0].image()]
+    with torch.no_grad():
+        torch.testing.assert_close(result.model(images), detector.model(images), rtol=0, atol=0)
 
 
 def test_in_int8_auto_spends_its_budget_on_tmr(detector, scenes):

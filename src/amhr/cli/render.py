@@ -107,7 +107,7 @@ def hardening(result: Hardening) -> None:
         print(f"Masked, of the search's own {search.events:,} severe errors: {masked}")
         if search.curve:
             points = ", ".join(f"{point.alpha:g}: {point.risk_left:.0%}" for point in search.curve)
-            print(f"Predicted share of the maskable risk that is left, by α: {points}")
+            print(f"Share of the maskable risk left by α, as fitted to the search: {points}")
     print("Not protected:", *summary.unprotected, sep="\n  - ")
     for remark in summary.remarks:
         print(remark)

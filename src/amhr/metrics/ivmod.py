@@ -16,6 +16,12 @@ class Mistakes(NamedTuple):
         return self.false_positives > other.false_positives or self.misses > other.misses
 
 
+def detected(found: Boxes, objects: Boxes, threshold: float) -> np.ndarray:
+    """Say for each object whether a reported box of its class overlaps it by half."""
+    found = found[found.scores >= threshold]
+    return ((iou(found, objects) >= 0.5) & (found.labels[:, None] == objects.labels)).any(0)
+
+
 def count_mistakes(found: Boxes, objects: Boxes, threshold: float) -> Mistakes:
     found = found[~(found.scores < threshold)]  # a NaN score is reported
     found = found[np.argsort(-found.scores, kind="stable")]

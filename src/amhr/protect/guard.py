@@ -76,13 +76,16 @@ class Guard(nn.Module):
 
 
 def attach_guards(layer: nn.Module, protection: Protection, axis: int) -> None:
-    """Hooks leave the layer its class and its attributes, whatever the model asks of it."""
+    """Hooks leave the layer its class and its attributes, whatever the model asks of it.
+
+    They run before the user's own hooks, on the tensors that faults hit and that were calibrated.
+    """
     if protection.input_guard:
         layer.input_guard = Guard(protection.input_guard, axis)
-        layer.register_forward_pre_hook(_guard_input, with_kwargs=True)
+        layer.register_forward_pre_hook(_guard_input, with_kwargs=True, prepend=True)
     if protection.output_guard:
         layer.output_guard = Guard(protection.output_guard, axis)
-        layer.register_forward_hook(_guard_output)
+        layer.register_forward_hook(_guard_output, prepend=True)
 
 
 def _guard_input(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -10,7 +10,7 @@ CURVE = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 
 
 class Point(Record):
-    """At this α, the best plan is predicted to leave this share of the risk that TMR could mask."""
+    """At this α, the best plan leaves this share of the risk that TMR could mask, as fitted to the search."""
 
     alpha: float
     risk_left: float

@@ -1,14 +1,15 @@
 """Calibrate range guards: learn which values each channel takes without faults."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from amhr.engine.exposure import Exposure
+from amhr.engine.taps import tapping
 from amhr.faults.fault import Place
-from amhr.protect.channels import by_channel
+from amhr.protect.channels import by_channel, channel_axis, channel_counts
 from amhr.protect.plan import Plan, Protection, Ranges
 
 MARGIN = 0.5
@@ -24,12 +25,18 @@ class _Seen:
 
 
 def calibrate_guards(exposure: Exposure, images: Iterable[Tensor]) -> Plan:
-    """Return a plan that guards the input and the output of each chosen layer that these images reach."""
+    """Return a plan that guards the input and the output of each chosen layer that these images reach.
+
+    The model runs in float32, as it is saved. A coarser format could round all of a tensor's negative values away.
+    """
     seen: dict[tuple[str, str], _Seen] = {}
 
     def note(place: Place, value: Tensor) -> None:
-        if value.numel():
-            rows = by_channel(value, exposure.layers[place.layer].module)
+        module = exposure.layers[place.layer].module
+        # A subclass may reshape its tensors, so that they no longer have the layer's channels.
+        channels = channel_counts(module)[place.site == "feature"]
+        if value.numel() and value.shape[channel_axis(module) :][:1] == (channels,):
+            rows = by_channel(value, module)
             new = _Seen(rows.amin(1), rows.amax(1), rows.sum(1).double(), rows.shape[1])
             if old := seen.get((place.layer, place.site)):
                 new = _Seen(
@@ -37,18 +44,14 @@ def calibrate_guards(exposure: Exposure, images: Iterable[Tensor]) -> Plan:
                 )
             seen[place.layer, place.site] = new
 
-    watched = replace(exposure, sites=("feature", "activation"))
-    with watched.holding():
-        for image in images:
-            with watched.inference(watch=note):
-                exposure.detector.detect(image)
+    for image in images:
+        with tapping(exposure.layers.values(), note):
+            exposure.detector.detect(image)
+    ranges = {key: _widened(each) for key, each in seen.items()}
     return Plan(
         layers={
-            path: Protection(
-                input_guard=_widened(seen[path, "activation"]), output_guard=_widened(seen[path, "feature"])
-            )
-            for path in exposure.layers
-            if (path, "feature") in seen
+            path: Protection(input_guard=ranges.get((path, "activation")), output_guard=ranges.get((path, "feature")))
+            for path, _ in seen
         }
     )
 

@@ -12,6 +12,7 @@ from amhr.engine.layers import Layer
 from amhr.engine.taps import tapping
 from amhr.errors import InputError
 from amhr.faults.fault import Place
+from amhr.protect.apply import is_protectable
 from amhr.protect.channels import by_channel
 
 Scores = Mapping[str, np.ndarray]
@@ -37,12 +38,12 @@ def weight_sums(layer: Layer) -> np.ndarray:
 
 
 def sample_outputs(exposure: Exposure, images: Iterable[Tensor]) -> dict[str, np.ndarray]:
-    """Return [kernels, samples] for each chosen layer: its outputs at random positions of each image."""
-    rng = np.random.default_rng(0)
+    """Return [kernels, samples] for each layer that TMR can protect: its outputs at random positions of each image."""
+    rng, paths = np.random.default_rng(0), _protectable(exposure)
     samples: dict[str, list[Tensor]] = {}
 
     def keep(place: Place, value: Tensor) -> None:
-        if place.site == "feature" and value.numel():
+        if place.site == "feature" and place.layer in paths and value.numel():
             rows = by_channel(value, exposure.layers[place.layer].module)
             # A layer that runs on several levels is sampled as faults hit it: by their sizes.
             share = min(value.numel() / max(exposure.survey.usages[place.layer].elements, 1), 1)
@@ -71,7 +72,7 @@ def saliencies(exposure: Exposure, images: Iterable[Tensor]) -> Scores:
 
     Without a fault that Hessian is JᵀJ, whose diagonal Hutchinson's method estimates from one random probe an image.
     """
-    generator = torch.Generator().manual_seed(0)
+    generator, paths = torch.Generator().manual_seed(0), _protectable(exposure)
     scores: dict[str, np.ndarray] = {}
     for image in images:
         inputs, outputs = _differentiable_pass(exposure, image)
@@ -80,10 +81,14 @@ def saliencies(exposure: Exposure, images: Iterable[Tensor]) -> Scores:
         last = [value for value, gradient in zip(tensors, feeds, strict=True) if gradient is None]
         probes = [torch.randn(value.shape, generator=generator).sign() for value in last]
         for (path, value), gradient in zip(outputs, _gradients(last, probes, tensors), strict=True):
-            if gradient is not None and path in exposure.layers:
+            if gradient is not None and path in paths:
                 rows = by_channel((gradient * value.detach()).double().square(), exposure.layers[path].module)
                 scores[path] = scores.get(path, 0) + rows.sum(1).numpy()
     return scores
+
+
+def _protectable(exposure: Exposure) -> set[str]:
+    return {path for path, layer in exposure.layers.items() if is_protectable(layer.module)}
 
 
 def _differentiable_pass(exposure: Exposure, image: Tensor) -> tuple[list[Tensor], list[tuple[str, Tensor]]]:

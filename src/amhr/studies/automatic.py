@@ -1,7 +1,8 @@
 """The default method: guards on every layer, check words, and TMR where harm gets past the guards."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from amhr.protect.plan import Plan
 from amhr.search.optimal import Knapsack
 from amhr.search.problem import Counts, Problem
 from amhr.search.ranges import calibrate_guards
-from amhr.search.reward import SdcReward
+from amhr.search.reward import SdcReward, maskable
 from amhr.studies.bench import spread
 from amhr.studies.searching import Choice, Search, measured_risk, search_campaign
 from amhr.studies.workshop import Workshop
@@ -51,36 +52,50 @@ def _calibration_images(shop: Workshop) -> Iterator[Tensor]:
 
 
 def choose_automatically(shop: Workshop, problem: Problem) -> Choice:
-    guarded = choose_guards(shop).plan.model_copy(update={"check_words": True})
-    guards = _cheapest_first(shop, guarded)
+    settings, guarded = shop.settings, choose_guards(shop).plan.model_copy(update={"check_words": True})
+    guards, remarks = _cheapest_first(shop, guarded), []
     # A protected kernel's FLOPs are added twice. The guards' come out of the same allowance.
-    budget = max(problem.budget - GUARD_FLOPS * sum(guard.values for guard in guards) // 2, 0)
-    search: Search | None = None
-    counts: Callable[[int], Counts] = lambda _: [0] * len(problem.layers)  # noqa: E731
-    if budget and problem.layers and shop.settings.search_trials:
-        problem, counts, search = _search(shop, problem, guarded, budget)
+    reserved = GUARD_FLOPS * sum(guard.values for guard in guards) // 2
+    if (budget := problem.budget - reserved) <= 0:
+        remarks.append(
+            f"The guards alone cost as much as --alpha {reserved / max(problem.flops, 1):.2g}, so --alpha "
+            f"{settings.alpha} cannot be met and leaves nothing for TMR."
+        )
 
-    def plan(kept: Sequence[_Guard], tmr_steps: int) -> Plan:
-        dropped = [guard for guard in guards if guard not in kept]
+    def with_guards(count: int) -> Plan:
         layers = {
-            path: protection.model_copy(update={guard.side: None for guard in dropped if guard.path == path})
+            path: protection.model_copy(update={guard.side: None for guard in guards[count:] if guard.path == path})
             for path, protection in guarded.layers.items()
         }
-        return problem.plan(counts(budget * tmr_steps // TMR_STEPS), guarded.model_copy(update={"layers": layers}))
+        return guarded.model_copy(update={"layers": layers})
 
-    steps = TMR_STEPS if search else 0
-    if is_integer(shop.settings.dtype):  # no flip leaves the format's range, so TMR goes last
-        ladder = [(0, step) for step in range(steps)] + [(count, steps) for count in range(len(guards) + 1)]
-    else:
-        ladder = [(count, 0) for count in range(len(guards))] + [(len(guards), step) for step in range(steps + 1)]
-    kept, step = _highest_rung(shop, ladder[1:] or ladder, lambda kept, step: plan(guards[:kept], step))
-    remarks = []
-    if (kept, step) != ladder[-1]:
+    # No flip leaves an integer format's range, so there the guards are shed before TMR is.
+    tmr_first = is_integer(settings.dtype)
+    kept, steps, search = len(guards), TMR_STEPS, None
+    if not tmr_first:
+        kept = _most_within_limit(shop, len(guards), with_guards)
+    plan = with_guards(kept)
+    if kept < len(guards):
+        steps = 0
+    elif budget > 0 and problem.layers and settings.search_trials:
+        tmr = _TmrSearch(shop, problem, guarded, budget)
+        steps = _most_within_limit(shop, TMR_STEPS, lambda n: tmr.plan(n, with_guards(0) if tmr_first else guarded))
+        if tmr_first:
+            kept = _most_within_limit(shop, kept, lambda count: tmr.plan(steps, with_guards(count)))
+        plan, search = tmr.plan(steps, with_guards(kept)), tmr.facts(steps)
+    elif tmr_first:
+        plan = with_guards(kept := _most_within_limit(shop, kept, with_guards))
+    if (kept, steps) != (len(guards), TMR_STEPS):
+        if not plan.has_guards and not any(each.tmr for each in plan.layers.values()):
+            raise InputError(
+                f"Even the least protection takes longer than --max-latency {settings.max_latency} allows. "
+                "Raise it, and give another --out."
+            )
         remarks.append(
-            f"Full protection cannot meet --max-latency {shop.settings.max_latency}. The plan keeps {kept} of "
-            f"{len(guards)} guards, and TMR within {step / TMR_STEPS:.0%} of --alpha."
+            f"Full protection cannot meet --max-latency {settings.max_latency}. The plan keeps {kept} of "
+            f"{len(guards)} guards, and TMR within {steps / TMR_STEPS:.0%} of --alpha."
         )
-    return Choice(plan=plan(guards[:kept], step), search=search, remarks=tuple(remarks))
+    return Choice(plan=plan, search=search, remarks=tuple(remarks))
 
 
 def _cheapest_first(shop: Workshop, plan: Plan) -> list[_Guard]:
@@ -94,30 +109,36 @@ def _cheapest_first(shop: Workshop, plan: Plan) -> list[_Guard]:
     return sorted(guards, key=lambda guard: guard.values * (1 if guard.side == SIDES[0] else OUTPUT_GUARD_COST))
 
 
-def _search(
-    shop: Workshop, problem: Problem, guarded: Plan, budget: int
-) -> tuple[Problem, Callable[[int], Counts], Search]:
-    """Measure what still does harm in the guarded model. Return the ranked problem, and the counts for any budget."""
-    own = shop.settings.for_search().model_copy(update={"sampling": "layer"})
-    trials = search_campaign(shop, shop.expose(guarded), own)
-    harm = _harm(trials, own.criteria.threshold)
-    risk = measured_risk(shop, problem, trials, harm)
-    if not is_integer(own.dtype):
-        notable = trials["sdc01"].to_numpy() | (trials["drift"].to_numpy() >= NOTABLE_DRIFT)
-        harmed = set(trials["layer"].filter(notable).to_pylist())
-        risk = {path: each * (path in harmed) for path, each in risk.items()}
-    problem = Problem(problem.ranked(risk).layers, problem.alpha, problem.other_flops, limited=False)
-    knapsack = Knapsack(problem, SdcReward.estimated(problem, risk))
-    counted = SdcReward.of(problem, trials, shop.original.layers)
-    facts = Search(
-        trials=len(trials),
-        images=len(trials["image"].unique()),
-        bits=own.bits,
-        events=counted.events,
-        masked={"auto": counted.masked(knapsack.cheapest_best(budget))},
-        curve=knapsack.curve(),
-    )
-    return problem, knapsack.cheapest_best, facts
+class _TmrSearch:
+    """Measures what still does harm in the guarded model. Its plans spend a number of `TMR_STEPS` of the budget."""
+
+    def __init__(self, shop: Workshop, problem: Problem, guarded: Plan, budget: int) -> None:
+        self._own = own = shop.settings.for_search().model_copy(update={"sampling": "layer"})
+        self._trials = trials = search_campaign(shop, shop.expose(guarded), own)
+        risk = measured_risk(shop, problem, trials, _harm(trials, own.criteria.threshold))
+        if not is_integer(own.dtype):
+            notable = trials.filter(trials["sdc01"].to_numpy() | (trials["drift"].to_numpy() >= NOTABLE_DRIFT))
+            harmed = {trial["layer"] for trial, _ in maskable(notable, shop.original.layers)}
+            risk = {path: each * (path in harmed) for path, each in risk.items()}
+        self._problem, self._budget = replace(problem.ranked(risk), limited=False), budget
+        self._knapsack = Knapsack(self._problem, SdcReward.estimated(self._problem, risk))
+        self._counted = SdcReward.of(self._problem, trials, shop.original.layers)
+
+    def plan(self, steps: int, base: Plan) -> Plan:
+        return self._problem.plan(self._counts(steps), base)
+
+    def facts(self, steps: int) -> Search:
+        return Search(
+            trials=len(self._trials),
+            images=len(self._trials["image"].unique()),
+            bits=self._own.bits,
+            events=self._counted.events,
+            masked={"auto": self._counted.masked(self._counts(steps))},
+            curve=self._knapsack.curve(),
+        )
+
+    def _counts(self, steps: int) -> Counts:
+        return self._knapsack.cheapest_best(self._budget * steps // TMR_STEPS)
 
 
 def _harm(trials: pa.Table, threshold: float) -> np.ndarray:
@@ -125,17 +146,11 @@ def _harm(trials: pa.Table, threshold: float) -> np.ndarray:
     return np.where(trials["sdc01"].to_numpy(), 1, np.minimum(trials["drift"].to_numpy() / threshold, 1))
 
 
-def _highest_rung(
-    shop: Workshop, ladder: Sequence[tuple[int, int]], plan: Callable[[int, int], Plan]
-) -> tuple[int, int]:
-    """Return the most protection whose latency, measured here, is within the limit."""
+def _most_within_limit(shop: Workshop, most: int, plan: Callable[[int], Plan]) -> int:
+    """Return the largest number up to `most` whose plan, timed here, keeps to the latency limit; otherwise 0."""
     limit, image = shop.settings.max_latency, shop.train[0].image()
 
-    def too_slow(rung: tuple[int, int]) -> bool:
-        return limit is not None and latency_ratio(shop.original.detector, shop.build(plan(*rung)), image) > limit
+    def too_slow(number: int) -> bool:
+        return limit is not None and latency_ratio(shop.original.detector, shop.build(plan(number)), image) > limit
 
-    if not too_slow(ladder[-1]):
-        return ladder[-1]
-    if not (fitting := bisect_left(ladder, True, hi=len(ladder) - 1, key=too_slow)):
-        raise InputError(f"Even the least protection takes longer than --max-latency {limit} allows. Raise it.")
-    return ladder[fitting - 1]
+    return bisect_left(range(1, most), True, key=too_slow) if too_slow(most) else most

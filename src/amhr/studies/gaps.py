@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from amhr.data.lighting import LIGHTINGS
 from amhr.engine.exposure import Exposure
 from amhr.protect.plan import Plan, Protection
+from amhr.studies.bench import unreached_weights
 from amhr.studies.findings import Findings
 from amhr.studies.guard_checks import GuardChecks
 
@@ -23,8 +25,11 @@ def unprotected(original: Exposure, plan: Plan) -> list[str]:
         gaps.append("All activation faults, and faults in norms: the plan has no guards.")
     else:
         gaps.append("Faults in activations and norms that stay within a guard's range. TMR cannot mask those.")
+        gaps.append("A guard's own bounds, where a flip can cost one channel.")
         if unguarded:
             gaps.append(f"Larger faults too, in {len(unguarded)} layers that lack a guard: {_some(unguarded)}.")
+    if outside := unreached_weights(original.detector, original.survey):
+        gaps.append(f"Whatever lies outside the layers. {outside}")
     between = "until the next scrub(), and for good with two in one block" if plan.check_words else "for good"
     return [*gaps, f"A flipped weight stays flipped {between}.", "Voters, guards' comparisons, decoding and NMS."]
 
@@ -38,8 +43,14 @@ def remarks(after: Findings, guards: GuardChecks | None, latency: float, limit: 
         if harm.changed.count or harm.erased:
             found.append(
                 f"Without any fault, the guards changed what is detected in {harm.changed.count} of "
-                f"{harm.changed.trials} test images ({lighting}). Add scenes like these to the training split."
+                f"{harm.changed.trials} test images ({lighting}), and erased {harm.erased or 0} labelled objects. "
+                "Calibrate on more images like these: leave out --images, or add some to the training split."
             )
+    if guards and (fired := guards.fault_free[LIGHTINGS[0]].fired).count:
+        found.append(
+            f"Without any fault, a guard fired in {fired.count} of {fired.trials} test images, so a count is not "
+            "always an upset. More training images make that rarer."
+        )
     if limit is not None and latency > limit:
         found.append(f"Measured again, the latency is {latency:.2f}×, which misses --max-latency {limit}.")
     return found

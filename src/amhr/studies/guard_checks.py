@@ -6,7 +6,7 @@ from functools import partial
 from amhr.data.lighting import LIGHTINGS, relit
 from amhr.engine.exposure import Exposure
 from amhr.metrics.intervals import Rate
-from amhr.metrics.ivmod import count_mistakes
+from amhr.metrics.ivmod import detected
 from amhr.metrics.verdict import judge
 from amhr.protect.guard import guard_counts
 from amhr.stored import Record
@@ -57,9 +57,9 @@ def _harm(shop: Workshop, hardened: Exposure, lighting: str) -> Harm:
         results.append(after := hardened.detect(image))
         if any(firings.calls for firings in guard_counts(model).values()):
             before = shop.original.detect(image)
-            misses = [count_mistakes(each, sample.objects, criteria.threshold).misses for each in (before, after)]
+            was, now = (detected(each, sample.objects, criteria.threshold) for each in (before, after))
             fired, changed = fired + 1, changed + judge(before, after, criteria).sdc01
-            erased += max(misses[1] - misses[0], 0)
+            erased += int((was & ~now).sum())
     scorable = why_unscorable(hardened.detector, shop.data, samples, results) is None
     return Harm(
         fired=Rate.of(fired, len(samples)), changed=Rate.of(changed, len(samples)), erased=erased if scorable else None

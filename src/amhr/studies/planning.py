@@ -61,7 +61,7 @@ def _search(shop: Workshop, problem: Problem) -> Choice:
     if not counted.events:
         raise InputError(
             f"None of {len(trials):,} search trials on {own.bits} bits was a severe error that TMR could mask. "
-            "Raise --search-trials, choose other --bits, or use --method uniform."
+            "Raise --search-trials, choose other --bits, or use --method uniform, and give another --out."
         )
     reward = counted if risk is None else SdcReward.estimated(problem, risk)
     knapsack = Knapsack(problem, reward)
