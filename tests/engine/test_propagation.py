@@ -80,6 +80,13 @@ def test_random_networks(builders, size, channels_last, seed):
     assert not program.epilogue
 
 
+@pytest.mark.parametrize("channels", [1, WIDTH])
+def test_a_strided_convolution_of_one_channel_down_to_one_column(channels):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(WIDTH, channels, 1), nn.Conv2d(channels, WIDTH, 4, stride=(1, 3), padding=(3, 0))
+    check(Net(lambda x, a, b: b(a(x)), *layers).eval(), torch.randn(1, WIDTH, 4, 4))
+
+
 def in_place_residual(x, a, b, c):
     skip = a(x).relu_()
     y = b(skip)

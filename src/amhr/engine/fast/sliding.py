@@ -104,7 +104,7 @@ class Convolution:
 
     def _afresh(self, changed: Windows, source: Golden, output: Golden) -> Windows:
         maps = changed.rows.view(-1, *source.shape[2:], source.shape[1]).permute(0, 3, 1, 2)
-        result = torch.conv2d(maps, self.weight, self._bias, groups=self.groups, **self._options)
+        result = torch.conv2d(self.laid_out(maps), self.weight, self._bias, groups=self.groups, **self._options)
         keys = changed.trials[:, None] * output.pixels + torch.arange(output.pixels)
         return output.windows(keys.flatten(), result.permute(0, 2, 3, 1).flatten(0, 2).contiguous())
 
@@ -120,7 +120,13 @@ class Convolution:
 
     def convolve(self, maps: Tensor, weight: Tensor) -> Tensor:
         """Apply other weights to other whole maps, with this op's geometry and no bias."""
-        return torch.conv2d(maps.contiguous(memory_format=torch.channels_last), weight, **self._options)
+        return torch.conv2d(self.laid_out(maps), weight, **self._options)
+
+    def laid_out(self, maps: Tensor) -> Tensor:
+        # PyTorch 2.14's strided CPU convolution reads stray memory if one channel, stored last, gives a single column.
+        if maps.shape[1] == 1 and self.geometry.after[1] == 1:
+            return maps.flatten().view(maps.shape)
+        return maps.contiguous(memory_format=torch.channels_last)
 
     def _product(self, rows: Tensor, weight: Tensor) -> Tensor:
         if self.groups == 1:

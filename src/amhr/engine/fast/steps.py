@@ -11,6 +11,7 @@ from torch.fx import Node
 
 from amhr.engine.fast.ops import run, shape_of
 from amhr.engine.fast.rules import SlidingRule
+from amhr.engine.fast.sliding import Convolution
 from amhr.engine.fast.windows import Golden, Windows, all_trials, from_table, to_table
 
 Changes = Mapping[Node, Windows]
@@ -44,6 +45,11 @@ class Step(ABC):
 @dataclass(frozen=True)
 class SlidingStep(Step):
     rule: SlidingRule
+
+    def compute(self, inputs: Mapping[Node, Tensor]) -> Tensor:
+        if isinstance(self.rule, Convolution):
+            inputs = {**inputs, **{node: self.rule.laid_out(inputs[node]) for node in self.inputs}}
+        return super().compute(inputs)
 
     def advance(self, changes: Changes, goldens: Goldens) -> Windows:
         (source,) = self.inputs
