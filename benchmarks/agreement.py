@@ -15,7 +15,6 @@ CASES = {
     "ssd": ("ssd", EVERY_SITE),
     "frcnn": ("frcnn", EVERY_SITE),
 }
-WHERE = ["trial", "image", "site", "layer", "call", "parameter", "index", "bit"]
 
 
 def main(case: list[str] = tuple(CASES), out: Path = Path("runs/agreement")) -> None:
@@ -28,7 +27,7 @@ def main(case: list[str] = tuple(CASES), out: Path = Path("runs/agreement")) -> 
         with progress_bars() as progress:
             fast = amhr.inject(detector, data, **faults, engine="fast", progress=progress)
         assert fast.summary.fallback is None, fast.summary.fallback
-        assert fast.trials.select(WHERE).equals(slow.select(WHERE)), "the engines ran different faults"
+        reference.require_same_faults(fast.trials, slow)
         for site in fast.breakdowns.site:
             rows = slow["site"].to_numpy() == site
             print(f"{name}, {site}, {rows.sum()} trials: {compare(fast.trials.filter(rows), slow.filter(rows))}")

@@ -1,7 +1,7 @@
 """Verify each method on the reference detectors: `python -m benchmarks.hardening COMMAND`.
 
 `harden` makes each model, with a token verification. The original's trials are then run once, and every hardened model
-runs that same list of faults. All of it is stored in `out`, and resumes.
+meets those same faults. All of it is stored in `out`, and resumes.
 """
 
 from dataclasses import replace
@@ -46,10 +46,10 @@ def every(step: int, data):
 def verify(model: str, name: str, result, faults: dict, before_in: Path, out: Path, step: int = 1) -> None:
     detector, data = reference.load(model)
     data = every(step, data)
+    after = amhr.inject(result.model, data, **faults, out=out / f"{model}-{name}-verified")
     before = amhr.inject(detector, data, **faults, out=before_in)
-    where = {key: faults[key] for key in ("site", "layers") if key in faults}
-    after = amhr.inject(result.model, data, faults_from=before.trials, **where, out=out / f"{model}-{name}-verified")
     assert after.summary.fallback is None, after.summary.fallback
+    reference.require_same_faults(before.trials, after.trials)
     print(f"{model}, {name}: {before.sdc01} to {after.sdc01}: {Reduction.between(before.sdc01, after.sdc01)}")
     for site, rates in before.breakdowns.site.items():
         left = after.breakdowns.site[site].sdc01

@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+import pyarrow as pa
+
 import amhr
 from amhr.data.dataset import Dataset
 from amhr.detectors.detector import Detector
@@ -35,3 +37,8 @@ def arguments(name: str) -> list[object]:
 def load(name: str) -> tuple[Detector, Dataset]:
     model, weights = source(name)
     return amhr.load_detector(model, weights=weights), amhr.load_dataset(root() / "data/nwpu-vhr10")
+
+
+def require_same_faults(one: pa.Table, other: pa.Table) -> None:
+    where = ["trial", "image", "site", "layer", "call", "parameter", "index", "bit"]
+    assert one.select(where).equals(other.select(where)), "the two runs had different faults"

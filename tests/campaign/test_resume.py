@@ -66,7 +66,7 @@ amhr.inject(amhr.load_detector("builtin:demo"), amhr.load_dataset("builtin:demo"
 
 
 def test_harden_interrupted_in_every_stage_ends_as_an_unbroken_run(detector, scenes, tmp_path):
-    job = JOB | {"search_trials": 400, "episodes": 105, "layers": ["backbone.*"]}
+    job = JOB | {"method": "amhr", "search_trials": 400, "episodes": 105, "layers": ["backbone.*"]}
     for task in (
         "Search campaign",
         "Training the agent",

@@ -3,7 +3,6 @@ import pytest
 from PIL import Image
 
 import amhr
-from amhr.data.dataset import fingerprint_samples
 
 CLEAN = "(5,6),(20,21),1\n(1,2),(3,4),10\n"
 
@@ -102,11 +101,14 @@ def test_a_split_that_leaks_or_names_no_image_is_refused(folder, train, cause):
 
 
 def test_the_fingerprint_follows_the_content_and_not_the_place(folder):
-    before = fingerprint_samples(amhr.load_dataset(folder).all)
+    def fingerprints(root):
+        return [sample.fingerprint() for sample in amhr.load_dataset(root).all]
+
+    before = fingerprints(folder)
     moved = folder.rename(folder.with_name("moved"))
-    assert fingerprint_samples(amhr.load_dataset(moved).all) == before
+    assert fingerprints(moved) == before
     (moved / "ground truth/005.txt").write_text(CLEAN.replace("20", "22"))
-    assert fingerprint_samples(amhr.load_dataset(moved).all) != before
+    assert fingerprints(moved) != before
 
 
 def test_the_published_dataset_is_read_whole(nwpu):

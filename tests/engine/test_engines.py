@@ -9,7 +9,7 @@ from torch.nn import functional as F
 import amhr
 from amhr.detectors.detector import evaluating
 from amhr.engine.fast import programs
-from amhr.engine.layers import find_layers, kernel_axis
+from amhr.engine.layers import find_layers
 from amhr.faults.sampling import Sampler
 from amhr.metrics.verdict import MASKED, judge
 from amhr.protect.apply import apply_plan, is_protectable
@@ -61,7 +61,10 @@ def test_they_agree_that_tmr_masks_exactly_the_protected_kernels(detector, scene
     faults, after = agreed_verdicts(engines(every_other_kernel(detector), image), image, bit, 150)
     same_faults, _, before = verdicts(engines(detector, image)[0], image, bit, 150)
     assert same_faults == faults
-    protected = [(axis := kernel_axis(fault.place)) is not None and fault.index[axis] % 2 == 0 for fault in faults]
+    protected = [
+        (fault.place.site == "feature" or fault.place.parameter in ("weight", "bias")) and fault.index[0] % 2 == 0
+        for fault in faults
+    ]
     assert after == [MASKED if masked else verdict for masked, verdict in zip(protected, before, strict=True)]
     saved = {
         (f.place.site, f.replica)
