@@ -229,6 +229,7 @@ def test_opening_a_checkpoint_runs_no_code(yolo, tmp_path, through_a_layer):
         ("weights.pt", "weights.pt", "brings its own weights"),
         ("yolov8n.yaml", "weights.pt", "does not fit"),
         ("data.yaml", None, "does not describe an Ultralytics model"),
+        ("classless.yaml", None, "number of classes"),
         ("yolo11n-seg.yaml", None, "Segment head"),
         ("yolo11n-cls.yaml", None, "Classify head"),
         ("rtdetr-l.yaml", None, "RTDETRDecoder head"),
@@ -238,6 +239,7 @@ def test_a_wrong_file_is_named(tmp_path, monkeypatch, file, weights, message):
     monkeypatch.chdir(tmp_path)
     Path("text.pt").write_text("text")
     Path("data.yaml").write_text("names: [ship]")
+    Path("classless.yaml").write_text("backbone: [[-1, 1, Conv, [8]]]\nhead: [[[0], 1, Detect, [nc]]]")
     torch.save({"fc.weight": torch.ones(1)}, "weights.pt")
     with pytest.raises(amhr.InputError, match=message):
         amhr.load_detector(f"ultralytics:{file}", weights=weights)

@@ -92,6 +92,8 @@ def _from_yaml(path: Path) -> nn.Module:
         config["scale"] = tasks.guess_model_scale(path) or config.get("scale")
         layers = config["backbone"] + config["head"]
         require_box_head(layers[-1][2], str(path))
+        if not isinstance(config.get("nc"), int):
+            raise InputError(f"{path} does not give its number of classes. Add a line such as `nc: 10`.")
         for _, _, kind, arguments in layers:
             if kind == "TorchVision":
                 arguments[2:3] = [None]  # the name of the weights to download
