@@ -8,8 +8,9 @@ TORCH ?= torch==2.14.1 torchvision==0.29.1
 demo: .venv/.runtime
 	$(BIN)/amhr demo
 
+# Most of the time goes to tracing, which one process cannot spread over cores.
 test: .venv/.dev
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
