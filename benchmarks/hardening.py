@@ -1,7 +1,8 @@
 """Verify each method on the reference detectors: `python -m benchmarks.hardening COMMAND`.
 
-`harden` makes each model, with a token verification. The original's trials are then run once, and every hardened model
-meets those same faults. All of it is stored in `out`, and resumes.
+`harden` makes each model, with a token verification. `inject` then measures it, and the original once for all of them.
+A model with guards also takes flips in their bounds, so its faults are not the original's; the bound of a reduction
+does not need them to be. All of it is stored in `out`, and resumes.
 """
 
 from dataclasses import replace
@@ -43,25 +44,28 @@ def every(step: int, data):
     return replace(data, test=data.test[::step])
 
 
-def verify(model: str, name: str, result, faults: dict, before_in: Path, out: Path, step: int = 1) -> None:
-    detector, data = reference.load(model)
-    data = every(step, data)
-    after = amhr.inject(result.model, data, **faults, out=out / f"{model}-{name}-verified")
-    before = amhr.inject(detector, data, **faults, out=before_in)
-    assert after.summary.fallback is None, after.summary.fallback
-    reference.require_same_faults(before.trials, after.trials)
-    print(f"{model}, {name}: {before.sdc01} to {after.sdc01}: {Reduction.between(before.sdc01, after.sdc01)}")
+def measure(model, data, faults: dict, out: Path):
+    result = amhr.inject(model, data, **faults, out=out)
+    assert result.summary.fallback is None, result.summary.fallback
+    return result
+
+
+def compare(name: str, before, after, cost) -> None:
+    print(f"{name}: {before.sdc01} to {after.sdc01}: {Reduction.between(before.sdc01, after.sdc01)}")
     for site, rates in before.breakdowns.site.items():
         left = after.breakdowns.site[site].sdc01
         print(f"  {site}: {rates.sdc01} to {left}: {Reduction.between(rates.sdc01, left)}")
-    print(f"  mAP50 {100 * before.summary.map50:.2f} to {100 * after.summary.map50:.2f}; {result.cost}", flush=True)
+    print(f"  mAP50 {100 * before.summary.map50:.2f} to {100 * after.summary.map50:.2f}; {cost}", flush=True)
 
 
 @app.command()
-def auto(model: str, trials: int = 30_000, out: Path = OUT) -> None:
+def auto(model: str, trials: int = 30_000, original_trials: int = 30_000, out: Path = OUT) -> None:
     """The default method, against exponent flips at all three sites of every layer."""
-    result = automatic(model, out)
-    verify(model, "auto", result, EXPONENT | {"site": "all", "trials": trials}, out / f"{model}-original", out)
+    detector, data = reference.load(model)
+    result, faults = automatic(model, out), EXPONENT | {"site": "all"}
+    after = measure(result.model, data, faults | {"trials": trials}, out / f"{model}-auto-{trials}")
+    before = measure(detector, data, faults | {"trials": original_trials}, out / f"{model}-original-{original_trials}")
+    compare(f"{model}-auto", before, after, result.cost)
     print(result.summary.guards)
 
 
@@ -70,6 +74,8 @@ def table(row: list[str] = tuple(ROWS), trials: int = 7800, step: int = 5, out: 
     """Every method and ranking on the SSD's 13 VGG16 layers, from one search campaign, on every `step`th test image."""
     detector, data = reference.load("ssd")
     job, shared = EXPONENT | VGG16 | TOKEN, out / "ssd-optimal-weight-sum"
+    faults, size = EXPONENT | VGG16 | {"trials": trials}, f"{trials}-{step}"
+    before = measure(detector, every(step, data), faults, out / f"ssd-original-{size}")
     for each in row:
         method, _, ranking = each.partition(":")
         folder, options = out / f"ssd-{method}-{ranking or 'vgg16'}", {"method": method, "ranking": ranking or None}
@@ -78,8 +84,8 @@ def table(row: list[str] = tuple(ROWS), trials: int = 7800, step: int = 5, out: 
         elif method == "auto":
             options |= {"search_trials": AUTO_SEARCH_TRIALS}
         result = amhr.harden(detector, every(TOKEN_STEP, data), **job, **options, out=folder)
-        faults, size = EXPONENT | VGG16 | {"trials": trials}, f"{trials}-{step}"
-        verify("ssd", f"{folder.name[4:]}-{size}", result, faults, out / f"ssd-original-{size}", out, step)
+        after = measure(result.model, every(step, data), faults, out / f"{folder.name}-{size}")
+        compare(folder.name, before, after, result.cost)
 
 
 @app.command()
