@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# The versions that the figures in the docs were measured with. The package itself accepts torch 2.11 and newer.
-TORCH ?= torch==2.14.1 torchvision==0.29.1
+# The versions that the tests run on.
+TORCH ?= torch==2.16.0 torchvision==0.29.2
 
 .PHONY: demo test lint demo-detector
 

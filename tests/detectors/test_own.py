@@ -125,14 +125,6 @@ def test_a_model_that_is_not_repeatable_is_refused(scenes):
         amhr.inject(model, scenes, trials=1, images=1)
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_a_scripted_part_is_named(scenes):
-    model = Wrapper()
-    model.inner.backbone.extra = torch.jit.script(model.inner.backbone.extra)
-    with pytest.raises(amhr.InputError, match=r"inner\.backbone\.extra is TorchScript"):
-        amhr.inject(model, scenes, trials=1, images=1)
-
-
 def test_weights_that_no_fault_reaches_are_told(scenes, caplog):
     model = Wrapper()
     assert amhr.inspect(model).unreached is None

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from inspect import signature
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import typer
 
@@ -17,7 +17,6 @@ from amhr.studies.settings import HARDEN_TRIALS, Under
 
 RUNS = Under(Path("runs"))
 
-T = TypeVar("T")
 
 app = typer.Typer(
     help="Measure what bit flips do to an object detector, harden it, and verify the result.",
@@ -174,7 +173,7 @@ def harden(
     render.json(result.summary) if json else render.hardening(result)
 
 
-def _run(job: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
+def _run[T](job: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
     """Open MODEL and DATA, and pass the job each option that was given and that it takes by the same name."""
     data = amhr.load_dataset(options["data"])
     detector = amhr.load_detector(options["model"], weights=options["weights"], base=options.get("base"))

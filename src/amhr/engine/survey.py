@@ -56,7 +56,7 @@ class Survey:
         if not ran:
             raise InputError(
                 "The model ran no nn.Conv2d or nn.Linear module, so a fault has nowhere to land. "
-                "Give it as plain PyTorch modules, not as TorchScript or an exported graph."
+                "Give it as plain PyTorch modules, not as an exported graph."
             )
         return [self.usages[path] for path in match_layers(ran, patterns)]
 
@@ -68,12 +68,6 @@ class Survey:
 
 
 def survey(detector: Detector, image: Tensor) -> Survey:
-    for path, module in detector.model.named_modules():
-        if isinstance(module, torch.jit.ScriptModule) and next(module.parameters(), None) is not None:
-            raise InputError(
-                f"{path or detector.name} is TorchScript, whose layers a fault cannot reach. "
-                "Give the plain PyTorch module that it was made from."
-            )
     layers = [replace(layer, per_roi=detector.runs_per_roi(layer.path)) for layer in find_layers(detector.model)]
     usages = {layer.path: Usage(layer) for layer in layers}
     ran: dict[str, Usage] = {}

@@ -1,14 +1,12 @@
 """Store numbers in a format, and flip the stored bits. Values are always carried as float32, which holds them all."""
 
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from amhr.faults.bits import WIDTHS, Dtype, is_integer
-
-V = TypeVar("V", np.float32, np.ndarray)
 
 _SMALLEST_RANGE = 2.0**-40
 
@@ -28,12 +26,13 @@ def store(values: Tensor, dtype: Dtype, scale: Tensor | float = 1.0) -> Tensor:
     return values.to(getattr(torch, dtype)).float()
 
 
-def flip(value: V, mask: int, dtype: Dtype, scale: float | np.ndarray = 1.0) -> V:
+def flip[V: (np.float32, np.ndarray)](value: V, mask: int, dtype: Dtype, scale: float | np.ndarray = 1.0) -> V:
     """Return the value whose stored pattern differs in the bits of `mask`. Integers are two's complement."""
     if is_integer(dtype):
         half = _half(dtype)
         steps = np.rint(value / scale).astype(np.int64)
-        return ((((steps ^ mask) + half) % (2 * half) - half) * scale).astype(np.float32)
+        flipped: Any = (((steps ^ mask) + half) % (2 * half) - half) * scale
+        return flipped.astype(np.float32)
     if dtype == "float16":
         return (value.astype(np.float16).view(np.uint16) ^ np.uint16(mask)).view(np.float16).astype(np.float32)
     # A bfloat16 is the upper half of a float32.

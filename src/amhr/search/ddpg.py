@@ -73,7 +73,7 @@ def train(
             # SDC rates can differ by less than the critic's own jitter, so it learns them in units of their spread.
             unit = max(np.std(rewards[-REPLAY_EPISODES:]), 0.01 * np.ptp(rewards)) if np.ptp(rewards) else 1
             for _ in steps:
-                agent.update(replay[rng.integers(len(replay), size=BATCH)], float(unit))
+                agent.update(replay[torch.from_numpy(rng.integers(len(replay), size=BATCH))], float(unit))
         progress("Training the agent", number + 1, episodes)
     return Training(choices, rewards)
 

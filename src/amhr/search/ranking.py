@@ -48,7 +48,7 @@ def sample_outputs(exposure: Exposure, images: Iterable[Tensor]) -> dict[str, np
             # A layer that runs on several levels is sampled as faults hit it: by their sizes.
             share = min(value.numel() / max(exposure.survey.usages[place.layer].elements, 1), 1)
             positions = rng.integers(rows.shape[1], size=max(round(POSITIONS * share), 1))
-            samples.setdefault(place.layer, []).append(rows[:, positions])
+            samples.setdefault(place.layer, []).append(rows[:, torch.from_numpy(positions)])
 
     with exposure.holding():
         for image in images:

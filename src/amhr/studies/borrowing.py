@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -11,8 +11,6 @@ from torch import nn
 from amhr.data.dataset import Dataset
 from amhr.detectors.adapters import as_detector
 from amhr.errors import InputError
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 @contextmanager
@@ -28,7 +26,7 @@ def borrowed(model: nn.Module) -> Iterator[None]:
             attributes.update(original)
 
 
-def borrowing(job: F) -> F:
+def borrowing[F: Callable[..., Any]](job: F) -> F:
     """Wrap a job whose arguments start with a detector and, if it takes any, the data."""
 
     @wraps(job)

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ConfigDict
 
@@ -52,9 +52,6 @@ class Images(Versioned):
     """The fingerprint of each image that a run read, by name."""
 
     images: dict[str, str]
-
-
-S = TypeVar("S", bound=Summary)
 
 
 class Job:
@@ -119,7 +116,7 @@ class Run:
         self.folder.write(IMAGES_FILE, self.job.images.to_json())
         self.folder.finish(kind(**self.job.head, versions=versions, seconds=self.folder.seconds, **results).to_json())
 
-    def summary(self, kind: type[S]) -> S:
+    def summary[S: Summary](self, kind: type[S]) -> S:
         return kind.parse(read_text(self.folder.path / SUMMARY), self.folder.path / SUMMARY)
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from amhr.campaign.folder import RunFolder, part
 from amhr.data.dataset import Dataset, Sample
@@ -17,8 +16,6 @@ from amhr.protect.plan import Plan
 from amhr.stored import Record
 from amhr.studies.bench import expose
 from amhr.studies.settings import HardenSettings
-
-R = TypeVar("R", bound=Record)
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class Workshop:
         spared = frozenset([*self.original.repeats, *bounds])
         return replace(expose(hardened, seen, self.data, self.settings, self.progress), spared=spared)
 
-    def once(self, name: str, kind: type[R], work: Callable[[], R]) -> R:
+    def once[R: Record](self, name: str, kind: type[R], work: Callable[[], R]) -> R:
         """Do the work, unless an interrupted run has stored its result."""
         file = part(f"{name}.json")
         if not self.folder.has(file):
