@@ -89,10 +89,13 @@ def table(row: list[str] = tuple(ROWS), trials: int = 7800, step: int = 5, out: 
 
 
 @app.command()
-def flood(model: str, flips: int = 10_000, repeats: int = 2, out: Path = OUT) -> None:
+def flood(
+    model: str, sampling: str = "element", vgg16: bool = False, flips: int = 10_000, repeats: int = 2, out: Path = OUT
+) -> None:
     """mAP50 of the default method under many feature flips, on every third test image."""
-    faults, data = {"faults": flips, "repeats": repeats, "sampling": "layer"}, reference.load(model)[1]
-    under_flips(f"{model}-auto", automatic(model, out).model, every(3, data), faults, out)
+    faults = {"faults": flips, "repeats": repeats, "sampling": sampling} | (VGG16 if vgg16 else {})
+    name = f"{model}-auto-{sampling}-{'vgg16' if vgg16 else 'all'}"
+    under_flips(name, automatic(model, out).model, every(3, reference.load(model)[1]), faults, out)
 
 
 @app.command()
