@@ -1,5 +1,7 @@
 """The default method, and the options of the others that need whole runs."""
 
+import inspect
+
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -10,6 +12,7 @@ from amhr.faults.fault import Fault, Place
 from amhr.metrics.verdict import judge
 from amhr.protect.guard import find_guards
 from amhr.protect.tmr import Tmr
+from amhr.studies.settings import HardenSettings
 from tests import families
 from tests.engine.oracle import compare_engines, engines, raw
 
@@ -34,6 +37,31 @@ def test_auto_removes_nearly_every_severe_error_at_every_site(run):
     assert run.after.map50 == pytest.approx(run.before.map50, abs=0.003)
     before, after = (pq.read_table(run.folder / f"trials{name}.parquet") for name in ("-before", ""))
     assert before.select(WHERE).equals(after.select(WHERE))
+
+
+def test_auto_stops_sign_flips_in_class_scores_though_they_pass_the_guards(run, detector, scenes):
+    flips = {"bits": "sign", "layers": ["head.classification_head.*"], "trials": 300, "images": 3}
+    guarded = amhr.harden(detector, scenes, method="guard", trials=3, images=20).model
+    past_guards, left = (amhr.inject(model, scenes, **flips).sdc01.count for model in (guarded, run.model))
+    assert past_guards > 30
+    assert 5 * left < past_guards  # α does not reach to all of their kernels
+
+
+@pytest.mark.parametrize(
+    ("options", "bits"),
+    [
+        ({}, "23-31"),
+        ({"bits": "30"}, "23-31"),
+        ({"bits": "mantissa"}, "0-31"),
+        ({"adjacent": 2}, "0-31"),
+        ({"dtype": "float16"}, "10-15"),
+        ({"dtype": "int8"}, "all"),
+        ({"method": "optimal"}, "exponent"),
+    ],
+)
+def test_the_bits_that_a_search_flips(options, bits):
+    defaults = {name: each.default for name, each in inspect.signature(amhr.harden).parameters.items()}
+    assert HardenSettings.resolved(defaults | options).for_search().bits == bits
 
 
 def test_auto_reports_its_guards_and_its_gaps(run):

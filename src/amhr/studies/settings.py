@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from amhr.errors import InputError
-from amhr.faults.bits import Dtype, is_integer, parse_bits
+from amhr.faults.bits import WIDTHS, Dtype, is_integer, parse_bits
 from amhr.faults.fault import Site
 from amhr.faults.sampling import Sampler, Sampling
 from amhr.metrics.criteria import Criteria
@@ -171,9 +171,19 @@ class HardenSettings(InjectSettings):
         return bool(self.search_trials) or self.method in ("auto", "guard") or self.ranking in ("hessian", "entropy")
 
     def for_search(self) -> Self:
-        """As in the paper, the search looks at the worst case: nearly every severe error comes from an exponent bit."""
-        worst = self.bits == "all" and not is_integer(self.dtype) and self.adjacent == 1
         sites = tuple(site for site in self.site if site != "activation")  # no TMR masks those
-        return self.model_copy(
-            update={"trials": self.search_trials, "bits": "exponent" if worst else self.bits, "site": sites}
-        )
+        return self.model_copy(update={"trials": self.search_trials, "bits": self._search_bits(), "site": sites})
+
+    def _search_bits(self) -> str:
+        """As in the paper, the search looks at the worst case: nearly every severe error comes from an exponent bit.
+
+        Behind guards the sign is worse, as it turns a low class score into a high one that is within range. So `auto`
+        plans for both, even when the verification is to flip fewer bits.
+        """
+        if is_integer(self.dtype):
+            return self.bits
+        bits = "exponent" if self.bits == "all" and self.adjacent == 1 else self.bits
+        if self.method != "auto":
+            return bits
+        lowest = min(parse_bits(each, self.dtype).start for each in (bits, "exponent"))
+        return f"{lowest}-{WIDTHS[self.dtype] - 1}"
