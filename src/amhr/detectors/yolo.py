@@ -15,7 +15,6 @@ from amhr.detectors.vision import FLOOR_MARGIN, answer, replaced
 from amhr.errors import InputError
 
 MIN_SCORE = 0.001
-NMS_IOU = 0.7
 IMAGE_SIZE = 640
 
 
@@ -42,6 +41,7 @@ class YoloDetector(SplitDetector):
 
     def prepare(self, image: Tensor) -> tuple[Tensor, Tail]:
         from ultralytics.data.augment import LetterBox
+        from ultralytics.utils import PREDICT_IOU
         from ultralytics.utils.nms import non_max_suppression
         from ultralytics.utils.ops import scale_boxes
 
@@ -54,7 +54,7 @@ class YoloDetector(SplitDetector):
         def tail(outputs: Sequence[Tensor], floor: float) -> Detections:
             decoded, finite = _decode(head, outputs)
             threshold = max(MIN_SCORE, floor * FLOOR_MARGIN if finite else 0)
-            (rows,) = non_max_suppression(decoded, threshold, NMS_IOU, max_time_img=math.inf, end2end=head.end2end)
+            (rows,) = non_max_suppression(decoded, threshold, PREDICT_IOU, max_time_img=math.inf, end2end=head.end2end)
             boxes = scale_boxes(batch.shape[2:], rows[:, :4], image.shape[1:])
             return read_detections({"boxes": boxes, "scores": rows[:, 4], "labels": rows[:, 5] + 1}, finite, self.name)
 
