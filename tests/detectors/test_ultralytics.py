@@ -65,6 +65,14 @@ def assert_same_boxes(found, expected):
     assert same.any(0).all() and same.any(1).all()
 
 
+@pytest.fixture(autouse=True)
+def same_threads():
+    """The predictor takes every core, which would slow all later tests of a parallel run."""
+    threads = torch.get_num_threads()
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.fixture(scope="module")
 def checkpoint(scenes, tmp_path_factory):
     return save(small_yolo("yolov8n.yaml", scenes), tmp_path_factory.mktemp("yolo") / "best.pt")

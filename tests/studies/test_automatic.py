@@ -133,7 +133,7 @@ def test_shedding_tmr_keeps_the_guards_and_claims_nothing_for_it(detector, scene
         "amhr.studies.automatic.latency_ratio",
         lambda _, hardened, __: 1 + any(isinstance(each, Tmr) for each in hardened.model.modules()),
     )
-    result = amhr.harden(detector, scenes, max_latency=1.5, alpha=1, search_trials=400, **TINY)
+    result = amhr.harden(detector, scenes, max_latency=1.5, alpha=1, search_trials=900, **TINY)
     assert (len(find_guards(result.model)), result.cost.alpha, result.summary.search.masked) == (24, 0, {"auto": 0})
     assert "TMR within 0%" in result.summary.remarks[0]
 
