@@ -65,7 +65,7 @@ def batch_norm():
     return norm
 
 
-@settings(max_examples=50, phases=[Phase.generate])  # shrinking would capture thousands of graphs
+@settings(max_examples=80, phases=[Phase.generate])  # shrinking would capture thousands of graphs
 @given(st.lists(blocks(), min_size=2, max_size=5), pairs(5, 19), st.booleans(), st.integers(0, 1000))
 def test_random_networks(builders, size, channels_last, seed):
     torch.manual_seed(seed)
