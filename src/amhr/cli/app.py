@@ -11,8 +11,10 @@ import typer
 import amhr
 from amhr.cli import options as o
 from amhr.cli import render
+from amhr.cli.mission import print_mission
 from amhr.cli.progress import progress_bars
 from amhr.metrics.criteria import DEFAULT_CRITERIA, Criteria
+from amhr.studies.flight import MISSION_TRIALS, TARGET
 from amhr.studies.settings import HARDEN_TRIALS, Under
 
 RUNS = Under(Path("runs"))
@@ -171,6 +173,37 @@ def harden(
         raise amhr.InputError("harden verifies on the test split, which its search never sees. Leave out --split.")
     result = _run(amhr.harden, locals(), criteria=Criteria.among(locals()), ratios=ratios and _numbers(ratios))
     render.json(result.summary) if json else render.hardening(result)
+
+
+@app.command()
+def mission(
+    model: o.Model,
+    data: o.Data,
+    upset_rate: o.UpsetRate,
+    inferences_per_day: o.InferencesPerDay,
+    inference_time: o.InferenceTime,
+    scrub_interval: o.ScrubInterval,
+    target: o.Target = TARGET,
+    hardened_time: o.HardenedTime = None,
+    weights: o.Weights = None,
+    base: o.Base = None,
+    plan: o.MissionPlan = None,
+    split: o.Split = None,
+    images: o.Images = None,
+    dtype: o.Dtype = None,
+    trials: o.MissionTrials = MISSION_TRIALS,
+    trials_from: o.TrialsFrom = None,
+    engine: o.Engine = "fast",
+    seed: o.Seed = 0,
+    threshold: o.Threshold = DEFAULT_CRITERIA.threshold,
+    band: o.Band = DEFAULT_CRITERIA.band,
+    iou: o.Iou = DEFAULT_CRITERIA.iou,
+    out: o.Out = None,
+    json: o.Json = False,
+) -> None:
+    """Forecast the errors a day at your upset rate, before and after hardening, and recommend a scrub interval."""
+    result = _run(amhr.mission, locals(), criteria=Criteria.among(locals()))
+    render.json(result.summary) if json else print_mission(result)
 
 
 def _run[T](job: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:

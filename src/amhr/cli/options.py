@@ -9,6 +9,7 @@ from amhr.faults import bits, sampling
 from amhr.studies import settings
 
 _MODEL, _FAULTS, _SEVERE, _SEARCH = "Model and images", "Faults", "What counts as a severe error", "Hardening"
+_FLIGHT = "The flight"
 
 Model = Annotated[
     str,
@@ -152,13 +153,56 @@ Ranking = Annotated[
     Option(help="The order of a layer's kernels.", show_default="weight-sum", rich_help_panel=_SEARCH),
 ]
 
-Run = Annotated[Path, Argument(metavar="RUN", help="The folder of an inject or harden run.")]
+UpsetRate = Annotated[
+    float,
+    Option(
+        help="Flips for each bit and day, in your memory and orbit. Alsat-1's SRAM saw 4e-7 in low orbit.",
+        rich_help_panel=_FLIGHT,
+    ),
+]
+InferencesPerDay = Annotated[float, Option(help="Spread evenly over the day.", rich_help_panel=_FLIGHT)]
+InferenceTime = Annotated[
+    str, Option(help="Of the unhardened model in flight, as in 0.2s or 50ms.", metavar="TIME", rich_help_panel=_FLIGHT)
+]
+HardenedTime = Annotated[
+    str | None,
+    Option(
+        help="The hardened model's inference time.",
+        metavar="TIME",
+        show_default="longer by its FLOPs",
+        rich_help_panel=_FLIGHT,
+    ),
+]
+ScrubInterval = Annotated[
+    str,
+    Option(
+        help="From one repair or reload of the weights to the next, as in 10min, 1h or 7d.",
+        metavar="TIME",
+        rich_help_panel=_FLIGHT,
+    ),
+]
+Target = Annotated[
+    float, Option(help="The severe errors a day to recommend a scrub interval for.", rich_help_panel=_FLIGHT)
+]
+MissionPlan = Annotated[
+    Path | None, Option(help="Also forecast a plain MODEL as this plan.json hardens it.", rich_help_panel=_MODEL)
+]
+MissionTrials = Annotated[
+    int,
+    Option(help="Single flips in each model, half in weights. Pools of many add a tenth.", rich_help_panel=_FAULTS),
+]
+TrialsFrom = Annotated[
+    Path | None,
+    Option(help="Reuse the trials of a mission with other rates or times.", metavar="RUN", rich_help_panel=_FAULTS),
+]
+
+Run = Annotated[Path, Argument(metavar="RUN", help="The folder of an inject, harden or mission run.")]
 Trial = Annotated[int, Argument(metavar="TRIAL", help="A number from the run's trials.parquet.")]
 MovedModel = Annotated[
     str | None, Option(help="The run's MODEL, if it has moved or is code that is new here.", rich_help_panel=_MODEL)
 ]
 MovedData = Annotated[str | None, Option(help="The run's DATA, if it has moved.", rich_help_panel=_MODEL)]
-Original = Annotated[bool, Option("--original", help="In a harden run, use the model before hardening.")]
+Original = Annotated[bool, Option("--original", help="In a harden or mission run, use the model before hardening.")]
 Picture = Annotated[
     Path | None, Option(help="A folder or a .png file for the picture.", show_default="the run's folder")
 ]

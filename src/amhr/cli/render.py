@@ -34,11 +34,11 @@ def json(summary: Record) -> None:
 
 def evaluation(result: Evaluation) -> None:
     summary = result.summary
-    _heading(summary)
+    heading(summary)
     rows = [["fault-free mAP50", _map50(summary.fault_free_map50, summary.fault_free_interval)]]
     rows += _spread_rows(summary, summary.under_faults)
-    _table(["", "with its 95% interval"], rows)
-    _footing(summary, result.folder)
+    table(["", "with its 95% interval"], rows)
+    footing(summary, result.folder)
 
 
 def _spread_rows(summary: Summary, spread: Spread | None) -> list[list[str]]:
@@ -53,16 +53,16 @@ def _spread_rows(summary: Summary, spread: Spread | None) -> list[list[str]]:
 
 def injection(result: Injection, by: Sequence[str]) -> None:
     summary = result.summary
-    _heading(summary)
-    _table(["", "with its 95% interval"], _rows(summary))
+    heading(summary)
+    table(["", "with its 95% interval"], _rows(summary))
     for key in by:
         groups = getattr(summary.breakdowns, key).items()
-        _table([key, "severe (SDC-0.1)", "any change (SDC)"], [[name, str(r.sdc01), str(r.sdc)] for name, r in groups])
+        table([key, "severe (SDC-0.1)", "any change (SDC)"], [[name, str(r.sdc01), str(r.sdc)] for name, r in groups])
     if summary.precision_reached is False:
         print(f"The precision was not reached in {summary.settings['trials']:,} trials. Raise --trials.")
     if not by:
         print("The same command with --by block, --by layer or --by bit prints a breakdown, and runs no trial again.")
-    _footing(summary, result.folder)
+    footing(summary, result.folder)
 
 
 def replay(summary: ReplaySummary) -> None:
@@ -78,7 +78,7 @@ def replay(summary: ReplaySummary) -> None:
     ]
     if _verdict(summary.recorded) != _verdict(summary):
         rows.append(["  but the run recorded", _verdict(summary.recorded)])
-    _table(["trial", str(summary.trial)], rows)
+    table(["trial", str(summary.trial)], rows)
     print(f"Both sets of boxes are drawn in {summary.picture}")
 
 
@@ -88,9 +88,9 @@ def _verdict(judged: Judged) -> str:
 
 def hardening(result: Hardening) -> None:
     summary, cost = result.summary, result.cost
-    _heading(summary)
+    heading(summary)
     for title, side in (("original", summary.before), ("hardened", summary.after)):
-        _table([title, "held out, with 95% intervals"], _rows(side) + _spread_rows(summary, side.under_faults))
+        table([title, "held out, with 95% intervals"], _rows(side) + _spread_rows(summary, side.under_faults))
     if summary.guards:
         _guards(summary.guards)
     print(
@@ -111,7 +111,7 @@ def hardening(result: Hardening) -> None:
     print("Not protected:", *summary.unprotected, sep="\n  - ")
     for remark in summary.remarks:
         print(remark)
-    _footing(summary, result.folder)
+    footing(summary, result.folder)
 
 
 def _guards(checks: GuardChecks) -> None:
@@ -121,7 +121,7 @@ def _guards(checks: GuardChecks) -> None:
     ]
     columns = ["guards, without faults", "images where one fired", "with a severe change", "objects erased"]
     width = 4 - any(harm.erased is None for harm in checks.fault_free.values())
-    _table([*columns[:width]], [row[:width] for row in rows])
+    table([*columns[:width]], [row[:width] for row in rows])
     if checks.bound_faults:
         print(f"SDC-0.1 of flips in the guards' own bounds: {checks.bound_faults}")
 
@@ -146,7 +146,7 @@ def inspection(result: Inspection) -> None:
     flops, *bits = (sum(getattr(layer, key) for layer in result.layers) for key in ("flops", *counted))
     rows.append(["total", "", "", f"{flops / 1e6:,.1f}", *(f"{each:,}" for each in bits), ""])
     names = ("kernels", "output", "MFLOPs", *(key.replace("_", " ") for key in counted))
-    _table(["layer", *(Column(name, justify="right") for name in names), "fast engine"], rows)
+    table(["layer", *(Column(name, justify="right") for name in names), "fast engine"], rows)
     for remark in filter(None, (result.unreached, result.fallback)):
         print(remark)
 
@@ -181,20 +181,20 @@ def _map50(value: float | None, interval: Interval | None) -> str:
     return f"{100 * value:.1f}" + (f" ({100 * interval.low:.1f} to {100 * interval.high:.1f})" if interval else "")
 
 
-def _heading(summary: Summary) -> None:
+def heading(summary: Summary) -> None:
     dtype = summary.settings["dtype"]
     print(f"{summary.model} on {summary.data}" + ("" if dtype == "float32" else f", in simulated {dtype}"))
     if summary.synthetic:
         print("The scenes are generated: these figures show how amhr works, not how real imagery behaves.")
 
 
-def _footing(summary: Summary, folder: Path | None) -> None:
+def footing(summary: Summary, folder: Path | None) -> None:
     print(f"Stored in {folder} ({summary.seconds:,.0f} s of work)")
 
 
-def _table(columns: list[str | Column], rows: list[list[str]]) -> None:
-    table = Table(*columns, box=box.SIMPLE_HEAD)
+def table(columns: list[str | Column], rows: list[list[str]]) -> None:
+    grid = Table(*columns, box=box.SIMPLE_HEAD)
     for row in rows:
-        table.add_row(*row)
+        grid.add_row(*row)
     # Names come from the user's model, so they are never read as markup, and never cut short to fit.
-    Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED).print(table)
+    Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED).print(grid)

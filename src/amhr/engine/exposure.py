@@ -23,7 +23,7 @@ from amhr.faults.sampling import Shapes
 class Exposure:
     """Faults hit the `sites` of the layers that match `patterns`. Every layer is stored as `storage` says.
 
-    No fault is drawn in the `spared` places.
+    No fault is drawn in the `spared` places. With `every_reader`, a tensor that several layers read is a place at each.
     """
 
     detector: Detector
@@ -32,6 +32,7 @@ class Exposure:
     sites: Sequence[Site]
     storage: Storage = field(default_factory=Storage)
     spared: frozenset[Place] = frozenset()
+    every_reader: bool = False
 
     @cached_property
     def layers(self) -> dict[str, Layer]:
@@ -49,7 +50,7 @@ class Exposure:
     def repeats(self) -> set[Place]:
         """The places that are a second name for a tensor, which sampling must not count twice."""
         buffers: dict[Place, object] = {place: id(tensor) for place, tensor in self.weights.items()}
-        for path in self.layers:
+        for path in () if self.every_reader else self.layers:
             buffers |= {Place("activation", path, n): each for n, each in enumerate(self.survey.usages[path].buffers)}
         first: dict[object, Place] = {}
         return {place for place, buffer in buffers.items() if first.setdefault(buffer, place) != place}

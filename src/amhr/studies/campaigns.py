@@ -8,9 +8,12 @@ import pyarrow as pa
 from amhr.campaign.campaign import Campaign
 from amhr.campaign.detections import fault_free_detections, read_detections
 from amhr.campaign.folder import RunFolder
+from amhr.campaign.pools import run_pools
 from amhr.campaign.schedule import Batch, Draws, Numbered, listed_batches
 from amhr.data.dataset import Dataset, Sample
 from amhr.engine.exposure import Exposure
+from amhr.faults.fault import Site
+from amhr.faults.sampling import Sampler
 from amhr.metrics.precision import map50_with_interval
 from amhr.metrics.stopping import next_total
 from amhr.progress import Progress
@@ -46,7 +49,7 @@ class Study:
         progress: Progress,
     ) -> None:
         self._task, self._data, self._settings, self._progress = task, data, settings, progress
-        engine, self._fallback = open_engine(exposure, settings.engine, settings.criteria.floor, samples[0])
+        engine, self.fallback = open_engine(exposure, settings.engine, settings.criteria.floor, samples[0])
         self._campaign = Campaign(
             name,
             engine,
@@ -58,8 +61,11 @@ class Study:
 
     def draw(self, stream: int = 0, needs_detection: bool = True) -> Trials:
         """Run random faults: all the trials, or whole rounds of them until the precision is reached."""
+        return self.run_drawn(replace(self._settings.sampler, stream=stream), self._settings.site, needs_detection)
+
+    def run_drawn(self, sampler: Sampler, sites: Sequence[Site], needs_detection: bool = True) -> Trials:
         settings, campaign = self._settings, self._campaign
-        draws = Draws(replace(settings.sampler, stream=stream), settings.site, len(campaign.samples))
+        draws = Draws(sampler, sites, len(campaign.samples))
         images = draws.images_used(settings.trials)
         if needs_detection:
             campaign.require_a_detection(images)
@@ -76,6 +82,15 @@ class Study:
         tables = self._run(listed_batches(by_image, self._campaign.engine.batch), 0, total)
         return Trials(pa.concat_tables(tables).sort_by("trial"), total, images)
 
+    def run_pools(self, task: str, sampler: Sampler, images: Sequence[int], rounds: int, size: int) -> pa.Table:
+        """Run `rounds` pools of `size` weight faults on each of these images."""
+        tables, done = [], 0
+        for table in run_pools(self._campaign, sampler, images, rounds, size):
+            tables.append(table)
+            done += len(table)
+            self._progress(task, done, rounds * len(images))
+        return pa.concat_tables(tables)
+
     def findings(self, trials: Trials, map_task: str | None = None) -> Findings:
         """The fault-free mAP is on the images that had trials, or with a `map_task` to show, on all."""
         campaign, exposure = self._campaign, self._campaign.engine.exposure
@@ -91,7 +106,7 @@ class Study:
                 found = read_detections(campaign.folder, campaign.name, trials.images)
             if why_unscorable(exposure.detector, self._data, samples, found) is None:
                 value, interval = map50_with_interval(found, [sample.objects for sample in samples])
-        return Findings(**dict(counts), map50=value, map50_interval=interval, fallback=self._fallback)
+        return Findings(**dict(counts), map50=value, map50_interval=interval, fallback=self.fallback)
 
     def _next_total(self, done: int, tables: list[pa.Table], whole_round: int) -> int:
         if self._settings.precision is None:

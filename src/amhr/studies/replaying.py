@@ -1,6 +1,6 @@
 """Run one recorded trial again."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from amhr.errors import InputError
 from amhr.faults.fault import Site
 from amhr.metrics.verdict import judge
 from amhr.progress import Progress, silent
-from amhr.protect.apply import apply_plan
+from amhr.protect.original import is_hardened
 from amhr.protect.plan import Plan
 from amhr.report.boxes import as_png, side_by_side
 from amhr.stored import Record, Versioned
@@ -35,6 +35,7 @@ from amhr.studies.borrowing import borrowed, require_dataset
 from amhr.studies.campaigns import TRIALS_FILE
 from amhr.studies.hardening import BEFORE_FILE, PLAN_FILE
 from amhr.studies.job import IMAGES_FILE, AnySummary, Images, Summary
+from amhr.studies.mission import before_and_after
 from amhr.studies.models import reopen
 from amhr.studies.settings import InjectSettings
 
@@ -88,18 +89,21 @@ def replay(
 ) -> Replay:
     """Run a trial on the reference engine, and save its picture in `out`: a folder or a .png, by default the run's.
 
-    `detector` and `data` are needed where the run's own cannot be opened again. A `harden` run is replayed on the
-    hardened model, or with `original` on the one that it was made from.
+    `detector` and `data` are needed where the run's own cannot be opened again. A run with a hardened model is
+    replayed on that, or with `original` on the one that it was made from.
     """
     folder = Path(run).expanduser()
     if not (folder / SUMMARY).is_file() or not (folder / TRIALS_FILE).is_file():
         raise InputError(f"{folder} holds no finished run with trials. Give the folder of an `inject` or `harden` run.")
     head = AnySummary.parse(read_text(folder / SUMMARY), folder / SUMMARY)
-    settings, hardening = InjectSettings.among(head.settings), head.command == "harden"
+    settings = InjectSettings.among(head.settings)
+    hardening = head.command == "harden" or (folder / BEFORE_FILE).is_file()
     row = _row(folder / (BEFORE_FILE if hardening and original else TRIALS_FILE), trial)
     detector = _same_detector(head, detector)
-    if hardening and not original:
-        detector = replace(detector, model=apply_plan(detector.model, Plan.read(folder / PLAN_FILE)))
+    if hardening:
+        planned = not original and not is_hardened(detector.model)
+        models = before_and_after(detector, Plan.read(folder / PLAN_FILE) if planned else None)
+        detector = models["original" if original else "hardened"]
     data, sample = _same_data(head, data, folder, row["image"], settings)
 
     fault, image = row_fault(row), sample.image()
