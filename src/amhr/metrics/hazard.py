@@ -64,48 +64,50 @@ def jointly(tally: Tally, flips: np.ndarray, pool: int) -> Cause:
 
 
 def spoiled_share(causes: Sequence[Cause]) -> Estimate:
-    """Return the share of inferences with an error, over the images and over the time between two scrubs.
+    """Return the share of inferences with an error, over the images and over the time between two scrubs."""
+    hazard = sum(cause.dose * cause.tally.events.sum() / cause.tally.flips.sum() for cause in causes)
+    value = float(_over_time(np.outer(_relative_hazards(causes), hazard)).mean())
+    return Estimate(value=value, low=min(_lower_end(causes), value), high=_upper_end(causes))
 
-    For one mean hazard, the share is highest if all images are alike. The upper end takes them so, and the lower end
-    as different as they looked, chance included.
-    """
+
+def _over_time(hazard: np.ndarray) -> np.ndarray:
+    """Turn hazards, whose last axis is `AGES`, into spoiled shares."""
+    return np.minimum(-np.expm1(-hazard) @ _NODE_WEIGHTS / 2, 1)
+
+
+def _gamma_quantile(mean: np.ndarray, variance: np.ndarray, level: float) -> np.ndarray:
+    """A gamma distribution bounds a weighted sum of Poisson counts, and a single count exactly."""
+    return gammaincinv(mean**2 / variance, level) * variance / mean
+
+
+def _upper_end(causes: Sequence[Cause]) -> float:
+    """Take all images as alike, which gives the highest share, and allow for one more event of the heaviest kind."""
     events = np.array([cause.tally.events.sum() for cause in causes])
-    flips = np.array([[cause.tally.flips.sum()] for cause in causes])
-    each, most = (np.array([getattr(cause, name) for cause in causes]) / flips for name in ("dose", "most"))
-    seen, real = _differences(causes)
-    return Estimate(
-        value=_mean_share(events @ each, real),
-        low=_mean_share(_gamma_end(events, each, TAIL), seen),
-        high=_mean_share(_gamma_end(events, most, 1 - TAIL), np.ones(1)),
-    )
+    weights = np.array([cause.most / cause.tally.flips.sum() for cause in causes])
+    heaviest = weights.max(0)
+    mean, variance = (events @ (weights / heaviest) ** power + 1 for power in (1, 2))
+    return float(_over_time(heaviest * _gamma_quantile(mean, variance, 1 - TAIL)))
 
 
-def _mean_share(hazard: np.ndarray, relative: np.ndarray) -> float:
-    return min(float(-np.expm1(-np.outer(hazard, relative)).mean(1) @ _NODE_WEIGHTS / 2), 1.0)
+def _lower_end(causes: Sequence[Cause]) -> float:
+    """Take the images as different as they looked, chance included. An event weighs what the share loses without it."""
+    events = np.array([cause.tally.events for cause in causes])
+    steps = np.array([np.outer(1 / np.maximum(cause.tally.flips, 1), cause.dose) for cause in causes])
+    hazards = (events[..., None] * steps).sum(0)
+    shares = _over_time(hazards)
+    losses = shares - _over_time(np.maximum(hazards - steps, 0))
+    total, variance = shares.sum(), (events * losses**2).sum()
+    return float(_gamma_quantile(total, variance, TAIL) if variance else total) / len(shares)
 
 
-def _gamma_end(events: np.ndarray, weights: np.ndarray, level: float) -> np.ndarray:
-    """Bound a weighted sum of Poisson counts by a gamma distribution of its mean and variance. `weights` is [n, ages].
-
-    The upper end allows for one more event of the heaviest kind, so it holds at zero events.
-    """
-    upper, heaviest = level > 0.5, weights.max(0)
-    if not (upper or events.any()):
-        return np.zeros_like(heaviest)
-    mean, variance = (events @ (weights / heaviest) ** power + upper for power in (1, 2))
-    return heaviest * gammaincinv(mean**2 / variance, level) * variance / mean
-
-
-def _differences(causes: Sequence[Cause]) -> tuple[np.ndarray, np.ndarray]:
-    """Return each image's hazard over the mean: as seen, and with the variance that chance explains taken out."""
+def _relative_hazards(causes: Sequence[Cause]) -> np.ndarray:
+    """Return each image's hazard over the mean, less the variance that chance explains."""
     hazards, noise = np.zeros((2, len(causes[0].tally.events)))
     for cause in causes:
         events, flips, dose = cause.tally.events, cause.tally.flips, cause.dose.mean()
-        tried = np.maximum(flips, 1)
-        rates = np.where(flips > 0, events / tried, events.sum() / flips.sum())
+        rates = np.where(flips > 0, events / np.maximum(flips, 1), events.sum() / flips.sum())
         hazards += dose * rates
         noise += dose**2 * rates * (1 - rates) / np.maximum(flips - 1, 1)
     if not np.ptp(hazards):
-        return np.ones(1), np.ones(1)
-    seen = hazards / hazards.mean()
-    return seen, 1 + (seen - 1) * np.sqrt(max(1 - noise.mean() / hazards.var(ddof=1), 0))
+        return np.ones(1)
+    return 1 + (hazards / hazards.mean() - 1) * np.sqrt(max(1 - noise.mean() / hazards.var(ddof=1), 0))
