@@ -36,7 +36,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
 
 def automatic(model: str, out: Path):
-    job = EXPONENT | TOKEN | {"search_trials": AUTO_SEARCH_TRIALS}
+    job = TOKEN | {"search_trials": AUTO_SEARCH_TRIALS}
     return amhr.harden(*reference.load(model), **job, out=out / f"{model}-auto")
 
 

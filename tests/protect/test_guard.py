@@ -58,11 +58,11 @@ def test_each_guard_counts_its_firings():
     assert amhr.guard_counts(model) == {"0.input_guard": (0, 0), "0.output_guard": (1, 1)}
 
 
-def test_a_bound_that_became_nan_wipes_out_no_channel():
+def test_a_bound_that_became_nan_costs_its_own_channel_alone():
     model = guarded(identity(), input_guard=RANGES)
     model[0].input_guard.high.view(torch.int32)[0] ^= 0x40400000
     assert model[0].input_guard.high[0].isnan()
-    assert model(torch.tensor([[0.5, 1]])).tolist() == [[0.5, 1]]
+    assert model(torch.tensor([[0.5, 1]])).tolist() == [[0.25, 1]]
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])

@@ -25,7 +25,7 @@ from amhr.search.reward import SdcReward
 
 def problem(alpha, *layers):
     """Each layer is (kernels, FLOPs a kernel)."""
-    candidates = [Candidate(str(t), range(n), flops, 8, 16, 16, 1, 3) for t, (n, flops) in enumerate(layers)]
+    candidates = [Candidate(str(t), range(n), flops, 8, 16, 16, 1, 3, 256) for t, (n, flops) in enumerate(layers)]
     return Problem(candidates, alpha)
 
 
@@ -105,7 +105,7 @@ def test_the_baselines():
 
 
 def test_the_reward_is_minus_the_rate_that_is_left():
-    task = Problem([Candidate("a", [2, 0, 1], 1, 8, 4, 4, 1, 3)], 0.5)
+    task = Problem([Candidate("a", [2, 0, 1], 1, 8, 4, 4, 1, 3, 16)], 0.5)
     faults = [
         ("feature", None, [2, 3, 3], True),
         ("weight", "weight", [2, 0, 1, 1], True),

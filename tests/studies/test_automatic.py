@@ -122,7 +122,7 @@ def test_a_latency_limit_sheds_protection_and_says_so(detector, scenes, monkeypa
     monkeypatch.setattr("amhr.studies.automatic.latency_ratio", by_guards)
     result = amhr.harden(detector, scenes, max_latency=1.105, search_trials=60, **TINY)
     assert (len(find_guards(result.model)), result.cost.alpha) == (10, 0)
-    assert "keeps 10 of 24 guards" in result.summary.remarks[0]
+    assert "keeps 10 of 16 guards" in result.summary.remarks[0]
     assert any("lack a guard" in each for each in result.summary.unprotected)
     with pytest.raises(amhr.InputError, match="Even the least protection"):
         amhr.harden(detector, scenes, max_latency=1, alpha=0, **TINY)
@@ -134,7 +134,7 @@ def test_shedding_tmr_keeps_the_guards_and_claims_nothing_for_it(detector, scene
         lambda _, hardened, __: 1 + any(isinstance(each, Tmr) for each in hardened.model.modules()),
     )
     result = amhr.harden(detector, scenes, max_latency=1.5, alpha=1, search_trials=900, **TINY)
-    assert (len(find_guards(result.model)), result.cost.alpha, result.summary.search.masked) == (24, 0, {"auto": 0})
+    assert (len(find_guards(result.model)), result.cost.alpha, result.summary.search.masked) == (16, 0, {"auto": 0})
     assert "TMR within 0%" in result.summary.remarks[0]
 
 

@@ -19,9 +19,9 @@ class Firings(NamedTuple):
     values: int = 0
 
 
-def outside(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    # NaN is tested apart, so that a bound which a fault has made NaN lets values pass and wipes out no channel.
-    return (x < low) | (x > high) | x.isnan()
+def inside(x: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    # NaN fails both comparisons, in every runtime. It would pass a clamp in some, and a test of its own costs a pass.
+    return (x >= low) & (x <= high)
 
 
 def screen(x: Tensor, low: Tensor, high: Tensor, typical: Tensor) -> tuple[Tensor, int]:
@@ -31,14 +31,14 @@ def screen(x: Tensor, low: Tensor, high: Tensor, typical: Tensor) -> tuple[Tenso
     axis = x.ndim - low.ndim
     others = [each for each in range(x.ndim) if each != axis]
     extremes = torch.stack([x.amin(others), x.amax(others)]) if others else x[None]
-    channels = outside(extremes, low.flatten(), high.flatten()).any(0).nonzero()[:, 0]
+    channels = (~inside(extremes, low.flatten(), high.flatten())).any(0).nonzero()[:, 0]
     if not len(channels):
         return x, 0
     if 8 * len(channels) > len(low):
-        wrong = outside(x, low, high)
+        wrong = ~inside(x, low, high)
         return torch.where(wrong, typical, x), int(wrong.count_nonzero())
     at: Any = (*[slice(None)] * axis, channels)
-    guarded, wrong = x.clone(), outside(x[at], low[channels], high[channels])
+    guarded, wrong = x.clone(), ~inside(x[at], low[channels], high[channels])
     guarded[at] = torch.where(wrong, typical[channels], x[at])
     return guarded, int(wrong.count_nonzero())
 
@@ -68,7 +68,7 @@ class Guard(nn.Module):
         if self._as_one_op:
             return GUARD_OP(x, self.low, self.high, self.typical)
         if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            return torch.where(outside(x, self.low, self.high), self.typical, x)
+            return torch.where(inside(x, self.low, self.high), x, self.typical)
         x, replaced = screen(x, self.low, self.high, self.typical)
         if replaced:
             self._firings = Firings(self._firings.calls + 1, self._firings.values + replaced)

@@ -1,11 +1,15 @@
 """Triple modular redundancy for chosen kernels of a convolution or linear layer."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
 from amhr.protect.channels import channel_axis
+
+VOTE_ON_ALL = 0.75
+"""From this share of protected kernels on, voting each other one against itself is faster than regrouping them."""
 
 
 def vote(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -48,7 +52,16 @@ class Tmr(nn.Module):
 
     def forward(self, input: Tensor) -> Tensor:
         axis, y = channel_axis(self.replicas), self.replicas(input)
-        first, second, third = y.split([self.kernels, len(self.protected), len(self.protected)], axis)
+        kernels, count = self.kernels, len(self.protected)
+        ends = (0, kernels, kernels + count, kernels + 2 * count)
+        first, second, third = (y.narrow(axis, start, end - start) for start, end in pairwise(ends))
+        # Where these two agree, the voter gives their value whatever the first holds. A graph cannot ask.
+        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and torch.equal(second, third):
+            return first.index_copy(axis, self.index, third)
+        if count >= VOTE_ON_ALL * kernels:
+            own, extra = torch.arange(kernels, device=y.device), torch.arange(count, device=y.device) + kernels
+            places = (own.index_copy(0, self.index, each) for each in (extra, extra + count))
+            return vote(first, *(y.index_select(axis, each) for each in places))
         return first.index_copy(axis, self.index, vote(first.index_select(axis, self.index), second, third))
 
     def extra_repr(self) -> str:

@@ -1,12 +1,17 @@
 """The exact best layer ratios, within the problem's limits: a multiple-choice knapsack."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from amhr.search.problem import Counts, Problem
+from amhr.search.problem import Candidate, Counts, Problem
 from amhr.search.reward import SdcReward
 from amhr.stored import Record
 
 CURVE = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+
+Price = Callable[[Candidate, int], int]
+"""What it costs to protect a number of a layer's kernels."""
 
 
 class Point(Record):
@@ -17,20 +22,21 @@ class Point(Record):
 
 
 class Knapsack:
-    """Solves every budget at once."""
+    """Solves every budget at once. A budget is in the unit of `price`, which by default is FLOPs."""
 
-    def __init__(self, problem: Problem, reward: SdcReward) -> None:
+    def __init__(self, problem: Problem, reward: SdcReward, price: Price = Candidate.flops_of) -> None:
         self._problem, self._reward = problem, reward
         # Events are small integers and FLOPs are huge ones, so the table is over events, and no solver tolerance can
         # let a plan past the budget. `least[e]` is the fewest FLOPs with which the layers so far mask exactly e events.
-        least, never = np.zeros(1, dtype=np.int64), problem.flops + 1
+        least = np.zeros(1, dtype=np.int64)
+        never = problem.other_flops + sum(price(layer, layer.kernels) for layer in problem.layers) + 1
         self._choices = []
         for layer, masked in zip(problem.layers, reward.masked_by, strict=True):
             previous, least = least, np.full(len(least) + masked[-1], never)
             choice = np.zeros(len(least), dtype=np.int32)
             for count in range(layer.count(problem.a_min), layer.count(problem.a_max) + 1):
                 span = slice(masked[count], masked[count] + len(previous))
-                flops = previous + count * layer.kernel_flops
+                flops = previous + price(layer, count)
                 np.copyto(choice[span], count, where=flops < least[span])
                 np.minimum(least[span], flops, out=least[span])
             self._choices.append(choice)

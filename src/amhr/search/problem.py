@@ -25,7 +25,10 @@ Counts = Sequence[int]
 
 @dataclass(frozen=True)
 class Candidate:
-    """A layer that may be protected. `ranking` lists its kernels, most important first."""
+    """A layer that may be protected. `ranking` lists its kernels, most important first.
+
+    Each kernel gives `positions` values in an inference.
+    """
 
     path: str
     ranking: Sequence[int]
@@ -35,6 +38,7 @@ class Candidate:
     width: int
     stride: int
     size: int
+    positions: int
 
     @classmethod
     def of(cls, usage: Usage) -> Self:
@@ -44,7 +48,7 @@ class Candidate:
         else:
             channels, height, width = usage.inputs[0][-3:]
             geometry = channels, height, width, module.stride[0], module.kernel_size[-1]
-        return cls(usage.layer.path, ranking, usage.flops // len(ranking), *geometry)
+        return cls(usage.layer.path, ranking, usage.flops // len(ranking), *geometry, usage.elements // len(ranking))
 
     @property
     def kernels(self) -> int:
@@ -53,6 +57,9 @@ class Candidate:
     @property
     def flops(self) -> int:
         return self.kernels * self.kernel_flops
+
+    def flops_of(self, count: int) -> int:
+        return count * self.kernel_flops
 
     def count(self, ratio: float) -> int:
         """Return the kernels in a ratio, rounded down."""
@@ -102,7 +109,7 @@ class Problem:
         return replace(self, layers=layers)
 
     def spent(self, counts: Counts) -> int:
-        return sum(count * layer.kernel_flops for count, layer in zip(counts, self.layers, strict=True))
+        return sum(layer.flops_of(count) for count, layer in zip(counts, self.layers, strict=True))
 
     def plan(self, counts: Counts, base: Plan | None = None) -> Plan:
         """Return the plan with these counts, and with whatever else `base` protects."""

@@ -1,4 +1,4 @@
-"""The default method: guards on every layer, check words, and TMR where harm gets past the guards."""
+"""The default method: a guard between every two layers, check words, and TMR where harm gets past the guards."""
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
@@ -15,7 +15,9 @@ from amhr.faults.bits import is_integer
 from amhr.protect.cost import GUARD_FLOPS, latency_ratio
 from amhr.protect.guard import SIDES
 from amhr.protect.plan import Plan
+from amhr.search import timing
 from amhr.search.optimal import Knapsack
+from amhr.search.placement import without_needless_guards
 from amhr.search.problem import Counts, Problem
 from amhr.search.ranges import calibrate_guards
 from amhr.search.reward import SdcReward, maskable
@@ -27,6 +29,8 @@ CALIBRATION_PASSES = 256
 CALIBRATION_LIGHT = 1.8
 NOTABLE_DRIFT = 0.01
 TMR_STEPS = 8
+TMR_TIME = 2 / 3
+"""TMR may add this times α to the guarded layers' time. Behind guards it has little left to mask."""
 OUTPUT_GUARD_COST = 8
 """The next layer's input guard catches most of what an output guard does, so under a latency limit it ranks lower."""
 
@@ -53,6 +57,7 @@ def _calibration_images(shop: Workshop) -> Iterator[Tensor]:
 
 def choose_automatically(shop: Workshop, problem: Problem) -> Choice:
     settings, guarded = shop.settings, choose_guards(shop).plan.model_copy(update={"check_words": True})
+    guarded = without_needless_guards(guarded, shop.original, shop.train[0].image())
     guards, remarks = _cheapest_first(shop, guarded), []
     # A protected kernel's FLOPs are added twice. The guards' come out of the same allowance.
     reserved = GUARD_FLOPS * sum(guard.values for guard in guards) // 2
@@ -78,7 +83,7 @@ def choose_automatically(shop: Workshop, problem: Problem) -> Choice:
     if kept < len(guards):
         steps = 0
     elif budget > 0 and problem.layers and settings.search_trials:
-        tmr = _TmrSearch(shop, problem, guarded, budget)
+        tmr = _TmrSearch(shop, problem, guarded, budget, None if tmr_first else _time_allowed(problem, guards))
         steps = _most_within_limit(shop, TMR_STEPS, lambda n: tmr.plan(n, with_guards(0) if tmr_first else guarded))
         if tmr_first:
             kept = _most_within_limit(shop, kept, lambda count: tmr.plan(steps, with_guards(count)))
@@ -109,10 +114,14 @@ def _cheapest_first(shop: Workshop, plan: Plan) -> list[_Guard]:
     return sorted(guards, key=lambda guard: guard.values * (1 if guard.side == SIDES[0] else OUTPUT_GUARD_COST))
 
 
-class _TmrSearch:
-    """Measures what still does harm in the guarded model. Its plans spend a number of `TMR_STEPS` of the budget."""
+def _time_allowed(problem: Problem, guards: list[_Guard]) -> int:
+    return int(TMR_TIME * problem.alpha * (problem.flops + timing.GUARD * sum(guard.values for guard in guards)))
 
-    def __init__(self, shop: Workshop, problem: Problem, guarded: Plan, budget: int) -> None:
+
+class _TmrSearch:
+    """Measures what still does harm in the guarded model. Its plans spend a number of `TMR_STEPS` of the budgets."""
+
+    def __init__(self, shop: Workshop, problem: Problem, guarded: Plan, budget: int, time: int | None) -> None:
         self._own = own = shop.settings.for_search().model_copy(update={"sampling": "layer"})
         self._trials = trials = search_campaign(shop, shop.expose(guarded), own)
         risk = measured_risk(shop, problem, trials, _harm(trials, own.criteria.threshold))
@@ -121,7 +130,9 @@ class _TmrSearch:
             harmed = {trial["layer"] for trial, _ in maskable(notable, shop.original.layers)}
             risk = {path: each * (path in harmed) for path, each in risk.items()}
         self._problem, self._budget = replace(problem.ranked(risk), limited=False), budget
-        self._knapsack = Knapsack(self._problem, SdcReward.estimated(self._problem, risk))
+        reward, self._time = SdcReward.estimated(self._problem, risk), time
+        self._knapsack = Knapsack(self._problem, reward)
+        self._timed = Knapsack(self._problem, reward, timing.tmr_time)
         self._counted = SdcReward.of(self._problem, trials, shop.original.layers)
 
     def plan(self, steps: int, base: Plan) -> Plan:
@@ -138,7 +149,15 @@ class _TmrSearch:
         )
 
     def _counts(self, steps: int) -> Counts:
-        return self._knapsack.cheapest_best(self._budget * steps // TMR_STEPS)
+        flops = self._budget * steps // TMR_STEPS
+        if self._time is None:
+            return self._knapsack.cheapest_best(flops)
+
+        def too_many(time: int) -> bool:
+            return self._problem.spent(self._timed.cheapest_best(time)) > flops
+
+        times = range(1, self._time * steps // TMR_STEPS + 1)
+        return self._timed.cheapest_best(bisect_left(times, True, key=too_many))
 
 
 def _harm(trials: pa.Table, threshold: float) -> np.ndarray:

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 
+from torch import Tensor
+
 from amhr.data.lighting import LIGHTINGS
 from amhr.engine.exposure import Exposure
 from amhr.protect.plan import Plan, Protection
+from amhr.search.placement import covered_outputs
 from amhr.studies.bench import unreached_weights
 from amhr.studies.findings import Findings
 from amhr.studies.guard_checks import GuardChecks
@@ -12,11 +15,10 @@ from amhr.studies.guard_checks import GuardChecks
 NAMED = 3
 
 
-def unprotected(original: Exposure, plan: Plan) -> list[str]:
+def unprotected(original: Exposure, plan: Plan, image: Tensor) -> list[str]:
     layers = [usage.layer for usage in original.survey.matching()]
     protections = {layer.path: plan.layers.get(layer.path, Protection()) for layer in layers}
     kernels, voted = sum(layer.kernels for layer in layers), sum(len(each.tmr) for each in protections.values())
-    unguarded = [path for path, each in protections.items() if not (each.input_guard and each.output_guard)]
     gaps = []
     if voted < kernels:
         what = "Faults that stay within a guard's range" if plan.has_guards else "Feature and weight faults"
@@ -26,6 +28,12 @@ def unprotected(original: Exposure, plan: Plan) -> list[str]:
     else:
         gaps.append("Faults in activations and norms that stay within a guard's range. TMR cannot mask those.")
         gaps.append("A guard's own bounds, where a flip can cost one channel.")
+        covered = covered_outputs(plan, original, image)
+        unguarded = [
+            path
+            for path, each in protections.items()
+            if not (each.input_guard and (each.output_guard or path in covered))
+        ]
         if unguarded:
             gaps.append(f"Larger faults too, in {len(unguarded)} layers that lack a guard: {_some(unguarded)}.")
     if outside := unreached_weights(original.detector, original.survey):

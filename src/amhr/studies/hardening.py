@@ -175,7 +175,7 @@ def _build_and_verify(run: Run, shop: Workshop, problem: Problem, choice: Choice
         cost=cost,
         search=choice.search,
         guards=guards,
-        unprotected=gaps.unprotected(original, plan),
+        unprotected=gaps.unprotected(original, plan, shop.test[0].image()),
         remarks=[*choice.remarks, *gaps.remarks(after, guards, cost.latency_ratio, shop.settings.max_latency)],
     )
 
