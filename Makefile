@@ -27,5 +27,5 @@ demo-detector: .venv/.runtime
 	touch $@
 
 .venv/.dev: .venv/.runtime
-	$(BIN)/pip install --quiet --editable '.[dev,hf,onnx,ultralytics]'
+	$(BIN)/pip install --quiet --editable '.[dev,hf,onnx,openvino,ultralytics]'
 	touch $@

@@ -8,16 +8,18 @@ from amhr.errors import InputError
 if TYPE_CHECKING:
     from amhr.data.load import load_dataset
     from amhr.metrics.criteria import Criteria
-    from amhr.protect.check_words import scrub
     from amhr.protect.guard import guard_counts
     from amhr.protect.plan import Plan
     from amhr.studies.demonstration import demo
     from amhr.studies.evaluation import evaluate
+    from amhr.studies.exporting import export
     from amhr.studies.hardening import harden
     from amhr.studies.injection import inject
     from amhr.studies.inspection import inspect
+    from amhr.studies.mission import mission
     from amhr.studies.models import load_detector
     from amhr.studies.replaying import replay
+    from amhr.studies.scrubbing import scrub
 
 __all__ = [
     "Criteria",
@@ -25,12 +27,14 @@ __all__ = [
     "Plan",
     "demo",
     "evaluate",
+    "export",
     "guard_counts",
     "harden",
     "inject",
     "inspect",
     "load_dataset",
     "load_detector",
+    "mission",
     "replay",
     "scrub",
 ]
@@ -41,14 +45,16 @@ _HOMES = {
     "Plan": "protect.plan",
     "demo": "studies.demonstration",
     "evaluate": "studies.evaluation",
+    "export": "studies.exporting",
     "guard_counts": "protect.guard",
     "harden": "studies.hardening",
     "inject": "studies.injection",
     "inspect": "studies.inspection",
     "load_dataset": "data.load",
     "load_detector": "studies.models",
+    "mission": "studies.mission",
     "replay": "studies.replaying",
-    "scrub": "protect.check_words",
+    "scrub": "studies.scrubbing",
 }
 
 

@@ -13,7 +13,7 @@ from amhr.detectors.vision import Parts, VisionDetector, answer, named_levels, o
 
 @dataclass(frozen=True, eq=False)
 class RcnnDetector(VisionDetector):
-    _levels: list[str] = field(default_factory=list, init=False, repr=False)
+    levels: list[str] = field(default_factory=list, init=False, repr=False)
     """The names of the backbone's outputs, which only running it can tell."""
 
     def classes(self) -> int | None:
@@ -28,7 +28,7 @@ class RcnnDetector(VisionDetector):
 
     def _trunk(self, batch: Tensor) -> Sequence[Tensor]:
         levels = named_levels(self.model.backbone(batch))
-        self._levels[:] = levels
+        self.levels[:] = levels
         objectness, offsets = self.model.rpn.head(list(levels.values()))
         return *levels.values(), *objectness, *offsets
 
@@ -41,12 +41,12 @@ class RcnnDetector(VisionDetector):
             return scored
 
         def parts(outputs: Sequence[Tensor], floor: float) -> dict[str, Any]:
-            count, shortcut = len(self._levels), floor > 0
+            count, shortcut = len(self.levels), floor > 0
             head = answer(note((outputs[count : 2 * count], outputs[2 * count :])))
             # The scorer does the work of all three modules, so the other two only hand its result on.
             stages = {"box_roi_pool": partial(score, shortcut), "box_head": nn.Identity(), "box_predictor": note}
             return {
-                "backbone": answer(dict(zip(self._levels, outputs, strict=False))),
+                "backbone": answer(dict(zip(self.levels, outputs, strict=False))),
                 "rpn": replaced(rpn, head=head, anchor_generator=anchors, filter_proposals=partial(propose, shortcut)),
                 "roi_heads": replaced(heads, **stages),
             }

@@ -47,11 +47,13 @@ def calibrate(detector: Detector, layers: Sequence[Layer], dtype: Dtype, images:
     scales: dict[Place, Tensor] = {}
     rounded: dict[int, tuple[Tensor, Tensor]] = {}
     for layer in layers:
+        bounds = layer.bounds
         # An integer accelerator folds a norm into its rescaling, which is held more precisely.
         for place, tensor in layer.weights(with_norm=not is_integer(dtype)).items():
             by_kernel = tensor.ndim > 1 and not isinstance(layer.module, nn.ConvTranspose2d)
             scales[place] = scale_for(_largest(tensor.detach(), 0 if by_kernel else None), dtype)
-            rounded[id(tensor)] = tensor, store(tensor.detach(), dtype, scales[place])
+            values = saturated(tensor.detach(), getattr(torch, dtype)) if place in bounds else tensor.detach()
+            rounded[id(tensor)] = tensor, store(values, dtype, scales[place])
     if not is_integer(dtype):
         return Storage(dtype, list(rounded.values()))
 
@@ -70,6 +72,11 @@ def calibrate(detector: Detector, layers: Sequence[Layer], dtype: Dtype, images:
                 detector.detect(image)
     scales |= {place: scale_for(value, dtype) for place, value in largest.items()}
     return Storage(dtype, list(rounded.values()), scales)
+
+
+def saturated(bounds: Tensor, dtype: torch.dtype) -> Tensor:
+    """Keep a guard's bounds finite in a narrower float. One that became Inf would let Inf pass."""
+    return bounds.clamp(torch.finfo(dtype).min, torch.finfo(dtype).max)
 
 
 def _largest(values: Tensor, axis: int | None) -> Tensor:

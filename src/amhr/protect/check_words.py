@@ -6,6 +6,7 @@ located exactly, and two or three are never mistaken for one, whether they lie i
 
 import math
 from functools import cache, partial
+from typing import NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -43,11 +44,19 @@ class Scrubbing(Record):
     unrepairable: list[Damage]
 
 
+class Flips(NamedTuple):
+    """Single flips as (byte, bit) and (word, bit), and the bytes of each block that has several."""
+
+    in_content: list[tuple[int, int]]
+    in_words: list[tuple[int, int]]
+    damaged: list[range]
+
+
 def attach_check_words(model: nn.Module, compute: bool = True) -> None:
     """Give the model its check words and a `scrub()`. Without `compute` they are blank, for a file to fill."""
     tensors = _covered(model).values()
     if compute:
-        words = np.concatenate([_checks(_bytes(tensor)) for tensor in tensors])
+        words = np.concatenate([check_words(_bytes(tensor)) for tensor in tensors])
     else:
         words = np.zeros(sum(map(_blocks, tensors)), dtype=np.uint32)
     model.register_buffer(BUFFER, torch.from_numpy(words.view(np.int32)))
@@ -63,23 +72,31 @@ def scrub(model: nn.Module) -> Scrubbing:
         raise InputError("This model's tensors have changed in size or type since it was hardened. Load it again.")
     repaired, unrepairable, start = [], [], 0
     for name, tensor in tensors.items():
-        content, width = _bytes(tensor), tensor.element_size()
-        syndromes = _checks(content) ^ words[start : start + _blocks(tensor)]
-        for block in np.flatnonzero(syndromes).tolist():
-            syndrome, begin = int(syndromes[block]), block * BLOCK_BYTES
-            end = min(begin + BLOCK_BYTES, len(content))
-            back, bit = _single_flips().get(syndrome, (BLOCK_BYTES + 1, 0))
-            if syndrome.bit_count() == 1:
-                repaired.append(Repair(tensor=BUFFER, element=start + block, bit=syndrome.bit_length() - 1))
-                _flip(stored, repaired[-1])
-            elif end - back >= begin:
-                element, byte = divmod(end - back, width)
-                repaired.append(Repair(tensor=name, element=element, bit=8 * byte + bit))
-                _flip(tensor, repaired[-1])
-            else:
-                unrepairable.append(Damage(tensor=name, first=begin // width, last=end // width - 1))
-        start += len(syndromes)
+        width, found = tensor.element_size(), find_flips(_bytes(tensor), words[start : start + _blocks(tensor)])
+        for byte, bit in found.in_content:
+            repaired.append(Repair(tensor=name, element=byte // width, bit=8 * (byte % width) + bit))
+            _flip(tensor, repaired[-1])
+        for block, bit in found.in_words:
+            repaired.append(Repair(tensor=BUFFER, element=start + block, bit=bit))
+            _flip(stored, repaired[-1])
+        unrepairable += [Damage(tensor=name, first=at[0] // width, last=at[-1] // width) for at in found.damaged]
+        start += _blocks(tensor)
     return Scrubbing(repaired=repaired, unrepairable=unrepairable)
+
+
+def find_flips(content: np.ndarray, words: np.ndarray) -> Flips:
+    """Hold bytes against their check words."""
+    found, syndromes = Flips([], [], []), check_words(content) ^ words
+    for block in np.flatnonzero(syndromes).tolist():
+        syndrome, span = int(syndromes[block]), range(len(content))[block * BLOCK_BYTES : (block + 1) * BLOCK_BYTES]
+        back, bit = _single_flips().get(syndrome, (BLOCK_BYTES + 1, 0))
+        if syndrome.bit_count() == 1:
+            found.in_words.append((block, syndrome.bit_length() - 1))
+        elif back <= len(span):
+            found.in_content.append((span[-back], bit))
+        else:
+            found.damaged.append(span)
+    return found
 
 
 def _covered(model: nn.Module) -> dict[str, Tensor]:
@@ -98,7 +115,7 @@ def _bytes(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy()
 
 
-def _checks(content: np.ndarray) -> np.ndarray:
+def check_words(content: np.ndarray) -> np.ndarray:
     view = content.data
     return np.array([crc32(view[at : at + BLOCK_BYTES]) for at in range(0, len(view), BLOCK_BYTES)], dtype=np.uint32)
 

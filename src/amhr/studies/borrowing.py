@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from inspect import signature
 from typing import Any, cast
 
 import torch
@@ -31,8 +32,9 @@ def borrowing[F: Callable[..., Any]](job: F) -> F:
 
     @wraps(job)
     def wrapped(detector: object, *arguments: object, **options: object) -> object:
-        for data in [*arguments[:1], *([options["data"]] if "data" in options else [])]:
-            require_dataset(data)
+        given = signature(job).bind_partial(detector, *arguments, **options).arguments
+        if "data" in given:
+            require_dataset(given["data"])
         with borrowed(as_detector(detector).model):
             return job(detector, *arguments, **options)
 

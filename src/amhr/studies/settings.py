@@ -1,5 +1,6 @@
 """The settings of each job, checked before any work starts. Nothing here imports torch."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +22,15 @@ Method = Literal["auto", "amhr", "optimal", "uniform", "handcrafted", "guard"]
 Reward = Literal["sdc", "merr"]
 Ranking = Literal["weight-sum", "measured", "hessian", "entropy"]
 
+ExportDtype = Literal["float32", "float16"]
+
 TMR_METHODS = ("amhr", "optimal", "uniform", "handcrafted")
 
 MAX_TRIALS = 10_000_000
 MAX_FAULTS = 1_000_000
 MAX_REPEATS = 1000
 MAX_EPISODES = 100_000
+MAX_SIDE = 8192
 INJECT_TRIALS = 3000
 HARDEN_TRIALS = 10_000
 MIN_SEARCH_TRIALS = 2000
@@ -65,8 +69,25 @@ def _in_order(sites: tuple[Site, ...]) -> tuple[Site, ...]:
     return tuple(site for site in get_args(Site) if site in sites)
 
 
+def _sides(value: object) -> object:
+    if isinstance(value, str | int):
+        sides = re.split(r"\s*[x×,]\s*|\s+", str(value).strip().casefold())
+        if len(sides) > 2 or not all(side.isdecimal() for side in sides):
+            raise ValueError("give a height and a width, as 600x800, or one number for both")
+        return sides[0], sides[-1]
+    return value
+
+
+Side = Annotated[int, Field(ge=32, le=MAX_SIDE)]
 Trials = Annotated[int, Field(gt=0, le=MAX_TRIALS)]
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class ExportSettings(Record):
+    dtype: ExportDtype
+    size: Annotated[tuple[Side, Side] | None, BeforeValidator(_sides)]
+    trunk: bool
+    runtime: Annotated[tuple[Literal["onnxruntime", "openvino"], ...], BeforeValidator(_listed)]
 
 
 class FaultSettings(Record):

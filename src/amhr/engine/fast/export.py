@@ -82,7 +82,7 @@ def _trace(trunk: nn.Module, example: Tensor, exposure: Exposure, any_size: bool
 
     sizes = ({2: Dim.AUTO, 3: Dim.AUTO},) if any_size else None
     try:
-        with _quiet(), guards_as_single_ops(trunk):
+        with quiet(), guards_as_single_ops(trunk):
             program = torch.export.export(Marked(), (example,), dynamic_shapes=sizes, strict=False)
             # With an empty table this only rewrites in-place ops, which would corrupt the fault-free values.
             return program.run_decompositions({}), places
@@ -91,7 +91,7 @@ def _trace(trunk: nn.Module, example: Tensor, exposure: Exposure, any_size: bool
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """torch.export warns about its own internals, and prints the whole graph when it fails."""
     with ExitStack() as restore, warnings.catch_warnings(action="ignore"), redirect_stderr(StringIO()):
         restore.callback(logging.disable, logging.root.manager.disable)
