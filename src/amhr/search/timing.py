@@ -1,7 +1,7 @@
 """Estimate the time that protection takes in an inference runtime, in FLOPs of convolution that take as long.
 
 FLOPs alone mislead: a guard or a voter computes little, and reads and writes whole tensors. The constants are from
-`python -m benchmarks.export forms`. An estimate, unlike a timing, gives the same plan on every machine.
+ONNX Runtime on two cores. An estimate, unlike a timing, gives the same plan on every machine.
 """
 
 from amhr.search.problem import Candidate
