@@ -96,6 +96,11 @@ def test_other_rates_and_times_run_no_trial(flown, reflown, monkeypatch):
         reflown(images=4)
 
 
+def test_a_hardened_model_takes_no_plan(flown, reflown):
+    with pytest.raises(amhr.InputError, match="Leave out --plan"):
+        reflown(plan=flown[1])
+
+
 def test_the_recommended_interval_just_meets_the_target(flown, reflown):
     advice = flown[2].after.recommendation
     assert advice.limit == "target"

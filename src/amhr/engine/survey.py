@@ -60,6 +60,15 @@ class Survey:
             )
         return [self.usages[path] for path in match_layers(ran, patterns)]
 
+    def require_same_calls(self, copy: "Survey", name: str) -> None:
+        """Refuse a copy of the model that runs the original's layers in place of its own."""
+        for path, usage in self.usages.items():
+            if len(copy.usages[path].outputs) != len(usage.outputs):
+                raise InputError(
+                    f"A copy of {name} does not call its own {path}, so nothing would be protected there. Let the "
+                    "model reach its layers as attributes, not through a stored function or a plain list."
+                )
+
     def unreached(self, model: nn.Module) -> dict[str, Tensor]:
         """Return the parameters that weight faults never hit, since no layer that ran owns them."""
         layers = (usage.layer for usage in self.usages.values() if usage.outputs)

@@ -106,11 +106,13 @@ def mission(
 
 def before_and_after(detector: Detector, plan: Plan | None) -> dict[str, Detector]:
     """Return the `original` model and, if there is one, the `hardened`."""
-    if plan is not None:
-        return {"original": detector, "hardened": replace(detector, model=apply_plan(detector.model, plan))}
     if is_hardened(detector.model):
+        if plan is not None:
+            raise InputError(f"{detector.name} is already hardened. Leave out --plan, or give the original as MODEL.")
         return {"original": replace(detector, model=original_of(detector.model)), "hardened": detector}
-    return {"original": detector}
+    if plan is None:
+        return {"original": detector}
+    return {"original": detector, "hardened": replace(detector, model=apply_plan(detector.model, plan))}
 
 
 def _forecast(
@@ -118,6 +120,8 @@ def _forecast(
 ) -> None:
     surveys = {name: survey(model, bench.samples[0].image()) for name, model in models.items()}
     surveys["original"].matching()
+    if "hardened" in surveys:
+        surveys["original"].require_same_calls(surveys["hardened"], models["original"].name)
     lifetimes = [watch_lifetimes(models["original"], each.image()) for each in spread(bench.samples, LIFETIME_IMAGES)]
     outlooks, flops = {}, {}
     for (name, model), file in zip(models.items(), (BEFORE_FILE, TRIALS_FILE)[-len(models) :], strict=True):
