@@ -112,3 +112,22 @@ def test_a_mistake_is_one_line_and_exit_code_two(amhr, arguments, message):
 def test_help_does_not_wait_for_torch():
     script = "import sys, amhr.cli.app; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_export_says_what_it_wrote_and_scrub_exits_with_1_past_repair(amhr, tmp_path):
+    code, out, _ = amhr(
+        "export", "builtin:demo", "--out", "flight/m.onnx", "--size", "96 X 160", "--runtime", "onnxruntime"
+    )
+    assert code == 0
+    assert "image [1, 3, 96, 160]" in out
+    assert "holds no guard or TMR" in out
+    file = tmp_path / "flight/m.onnx"
+    content = file.read_bytes()
+    file.write_bytes(bytes([content[0] ^ 1]) + content[1:])
+    code, out, _ = amhr("scrub", str(file), "--json")
+    assert (code, json.loads(out)["repaired"]) == (0, [{"tensor": "m.onnx", "element": 0, "bit": 0}])
+    assert file.read_bytes() == content
+    file.write_bytes(bytes([content[0] ^ 3]) + content[1:])
+    code, out, _ = amhr("scrub", str(file))
+    assert code == 1
+    assert "Bytes 0 to 255" in out

@@ -9,8 +9,8 @@ from typing import Any
 import typer
 
 import amhr
+from amhr.cli import deployment, render
 from amhr.cli import options as o
-from amhr.cli import render
 from amhr.cli.mission import print_mission
 from amhr.cli.progress import progress_bars
 from amhr.metrics.criteria import DEFAULT_CRITERIA, Criteria
@@ -173,6 +173,10 @@ def harden(
         raise amhr.InputError("harden verifies on the test split, which its search never sees. Leave out --split.")
     result = _run(amhr.harden, locals(), criteria=Criteria.among(locals()), ratios=ratios and _numbers(ratios))
     render.json(result.summary) if json else render.hardening(result)
+
+
+app.command()(deployment.export)
+app.command()(deployment.scrub)
 
 
 @app.command()

@@ -23,7 +23,7 @@ from amhr.engine.taps import tapping
 from amhr.errors import InputError, first_line
 from amhr.faults.fault import Place
 from amhr.progress import Progress
-from amhr.protect.apply import _copy
+from amhr.protect.copying import copy_model
 from amhr.protect.guard import find_guards
 
 MAX_BYTES = 2_000_000_000
@@ -79,7 +79,7 @@ def build_and_audit(
 
 def _narrowed(detector: SplitDetector, precision: torch.dtype) -> SplitDetector:
     """Return a copy with the weights that the file will hold. Tracing may leave its marks on that."""
-    model = _copy(detector.model, {})
+    model = copy_model(detector.model, {})
     for guard in find_guards(model).values():
         for bounds in guard.buffers():
             bounds.copy_(saturated(bounds, precision))

@@ -1,17 +1,17 @@
 """Turn a model and a plan into a hardened model."""
 
-import copy
-from types import MethodType
 from typing import TypeGuard
 
 from torch import nn
 
 from amhr.errors import InputError, suggestion
 from amhr.protect.channels import Weighted, channel_axis, channel_counts
-from amhr.protect.check_words import BUFFER, attach_check_words
-from amhr.protect.guard import SIDES, Guard, attach_guards
+from amhr.protect.check_words import attach_check_words
+from amhr.protect.copying import copy_model
+from amhr.protect.guard import SIDES, attach_guards
+from amhr.protect.original import is_hardened
 from amhr.protect.plan import Plan
-from amhr.protect.tmr import Tmr, TmrConv2d, TmrLinear
+from amhr.protect.tmr import TmrConv2d, TmrLinear
 
 
 def apply_plan(model: nn.Module, plan: Plan, *, blank: bool = False) -> nn.Module:
@@ -25,7 +25,7 @@ def apply_plan(model: nn.Module, plan: Plan, *, blank: bool = False) -> nn.Modul
     for path, layer in layers.items():
         if (kernels := plan.layers[path].tmr) and is_protectable(layer):
             copies[id(layer)] = TmrLinear(layer, kernels) if isinstance(layer, nn.Linear) else TmrConv2d(layer, kernels)
-    hardened = _copy(model, copies)
+    hardened = copy_model(model, copies)
     for path, layer in layers.items():
         attach_guards(copies[id(layer)], plan.layers[path], channel_axis(layer))
     if plan.check_words:
@@ -34,7 +34,7 @@ def apply_plan(model: nn.Module, plan: Plan, *, blank: bool = False) -> nn.Modul
 
 
 def check_plan(model: nn.Module, plan: Plan) -> None:
-    if hasattr(model, BUFFER) or any(isinstance(module, Tmr | Guard) for module in model.modules()):
+    if is_hardened(model):
         raise InputError("This model is already hardened. Harden the original, or measure this one with `amhr inject`.")
     advice = "Check that the plan was made for this model."
     for path, protection in plan.layers.items():
@@ -76,22 +76,3 @@ def is_protectable(module: nn.Module) -> TypeGuard[nn.Conv2d | nn.Linear]:
         for kind in (nn.Conv2d, nn.Linear)
     )
     return plain and not (module._forward_hooks or module._forward_pre_hooks)
-
-
-def _copy(module: nn.Module, copies: dict[int, nn.Module]) -> nn.Module:
-    """Copy modules and tensors, and share all else: `deepcopy` fails on a model that holds a lock or a file."""
-    if id(module) not in copies:
-        twin = copies[id(module)] = object.__new__(type(module))
-        for key, value in vars(module).items():
-            vars(twin)[key] = copy.copy(value) if isinstance(value, dict | list | set) else value
-            if isinstance(value, MethodType) and isinstance(value.__self__, nn.Module):
-                # A stored method, such as a fused block's `forward`, would still run the original's layers.
-                vars(twin)[key] = MethodType(value.__func__, _copy(value.__self__, copies))
-        twin._modules = {
-            name: None if child is None else _copy(child, copies) for name, child in module._modules.items()
-        }
-        for name, parameter in module.named_parameters(recurse=False):
-            setattr(twin, name, nn.Parameter(parameter.detach().clone(), parameter.requires_grad))
-        for name, buffer in module.named_buffers(recurse=False):
-            setattr(twin, name, buffer.detach().clone())
-    return copies[id(module)]

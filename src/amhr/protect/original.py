@@ -2,8 +2,8 @@
 
 from torch import nn
 
-from amhr.protect.apply import _copy
 from amhr.protect.check_words import BUFFER
+from amhr.protect.copying import copy_model
 from amhr.protect.guard import Guard
 from amhr.protect.tmr import Tmr, TmrConv2d
 
@@ -16,7 +16,9 @@ def is_hardened(model: nn.Module) -> bool:
 
 def original_of(hardened: nn.Module) -> nn.Module:
     """Return a copy with each kernel's first replica alone, and with no guards or check words."""
-    model = _copy(hardened, {id(module): _plain(module) for module in hardened.modules() if isinstance(module, Tmr)})
+    model = copy_model(
+        hardened, {id(module): _plain(module) for module in hardened.modules() if isinstance(module, Tmr)}
+    )
     for module in list(model.modules()):
         for name in [name for name, child in module.named_children() if isinstance(child, Guard)]:
             delattr(module, name)

@@ -9,7 +9,6 @@ from amhr.data.text import read_text
 from amhr.detectors.detector import Detector
 from amhr.engine.exposure import Exposure
 from amhr.engine.survey import survey
-from amhr.errors import InputError
 from amhr.progress import Progress
 from amhr.protect.apply import apply_plan
 from amhr.protect.plan import Plan
@@ -42,13 +41,7 @@ class Workshop:
         """Build the hardened model, set up to meet the very faults that the original does."""
         hardened = self.build(plan)
         seen = survey(hardened, self.test[0].image())
-        for path, usage in self.original.survey.usages.items():
-            if len(seen.usages[path].outputs) != len(usage.outputs):
-                raise InputError(
-                    f"A copy of {self.original.detector.name} does not call its own {path}, so nothing would be "
-                    "protected there. Let the model reach its layers as attributes, not through a stored function or "
-                    "a plain list."
-                )
+        self.original.survey.require_same_calls(seen, self.original.detector.name)
         # Hardening adds the guards' bounds and unties tied weights.
         bounds = (place for usage in seen.usages.values() for place in usage.layer.bounds)
         spared = frozenset([*self.original.repeats, *bounds])
