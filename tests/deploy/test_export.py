@@ -183,6 +183,7 @@ def test_the_reference_detectors_agree_with_their_exports(name, nwpu, request, t
     ("out", "options", "cause"),
     [
         ("model.pt", {}, "not the name of an .onnx file"),
+        ("mine.onnx/a/model.onnx", {}, "is a file"),
         ("mine.onnx", {}, "not an earlier export"),
         ("model.onnx", {"size": "300 by 300"}, "as 600x800"),
         ("model.onnx", {"size": 10**6}, "8192"),

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import amhr
+from amhr.atomic import write_together
 from amhr.deploy.side_file import side_file, write_checked
 
 CONTENT = np.random.default_rng(0).bytes(100 * 256 + 77)
@@ -62,3 +63,13 @@ def test_a_missing_file_is_named(tmp_path):
         amhr.scrub(path)
     with pytest.raises(amhr.InputError, match="is not a file"):
         amhr.scrub(tmp_path / "other.onnx")
+
+
+def test_a_failed_write_leaves_the_earlier_pair_and_a_scrub_keeps_permissions(tmp_path):
+    path = written(tmp_path)
+    with pytest.raises(TypeError):
+        write_together({side_file(path): b"new", path: None})
+    path.chmod(0o600)
+    flip(path, 5)
+    assert len(amhr.scrub(path).repaired) == 1
+    assert (path.read_bytes(), path.stat().st_mode & 0o777, len(list(tmp_path.iterdir()))) == (CONTENT, 0o600, 2)

@@ -30,6 +30,7 @@ class Pair(nn.Module):
         (nn.Sequential(FrozenBatchNorm2d(3), nn.SiLU()), (), True),
         (nn.ReLU(), ["first"], False),
         (nn.ReLU6(), (), False),
+        (nn.BatchNorm2d(3, track_running_stats=False), (), False),
         (nn.AvgPool2d(2), (), False),
         (nn.GroupNorm(1, 3), (), False),
         (lambda y, x: y + x, (), False),

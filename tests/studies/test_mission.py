@@ -2,6 +2,7 @@ import json
 import math
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,6 +13,7 @@ import amhr
 from amhr.cli.app import main
 from amhr.engine.exposure import Exposure
 from amhr.engine.fast.engine import FastEngine
+from amhr.engine.layers import find_layers
 from amhr.engine.survey import survey
 from amhr.protect.apply import apply_plan
 from amhr.protect.hardened_file import encode_hardened
@@ -71,6 +73,20 @@ def test_it_agrees_with_a_simulation_of_flips_in_buffers(reflown, detector, scen
     assert not overlap(shorter.corrupted_share, corrupted)
 
 
+def test_flips_that_corrupt_only_in_pairs_are_counted(scenes):
+    plain = amhr.load_detector(f"{Path(__file__).parents[2]}/examples/own_detector.py:build")
+    plan = amhr.Plan.of(
+        {"layers": {each.path: {"tmr": list(range(each.kernels))} for each in find_layers(plain.model)}}
+    )
+    hardened = amhr.load_detector(apply_plan(plain.model, plan))
+    flight = {"upset_rate": 2e-4, "inference_time": 1e-3, "scrub_interval": DAY}
+    corrupted, _, _ = fly(hardened, scenes.test[:3], **flight, scrubs=200, inferences=2)
+    after = amhr.mission(hardened, scenes, **flight, inferences_per_day=1e4, images=3, trials=900).after
+    assert after.per_flip.weight_sdc.count == 0
+    assert corrupted[1] > 0.1
+    assert after.total.corrupted_share.low < corrupted[0] < after.total.corrupted_share.high
+
+
 def test_the_replicas_and_guards_own_bits_count(flown, detector):
     hardened, _, result = flown
     for outlook, model in ((result.before, detector.model), (result.after, hardened.model)):
@@ -113,6 +129,7 @@ def forecast(weight_events=0, buffer_events=0, **changes):
     severe = [n < events for events in (weight_events, buffer_events) for n in range(1000)]
     trials = {"image": ["a"] * 2000, "site": ["weight"] * 1000 + ["feature"] * 1000, "sdc": severe, "sdc01": severe}
     pools = {"image": ["a"] * 100, "flips": [64] * 100, "alone": [0] * 100, "jointly": [0] * 100}
+    pools |= {"pairs": [1000] * 100, "pair_sdc": [0] * 100}
     bits = {"weight_bits": 10**9, "replica_bits": 0, "guard_bits": 0, "check_word_bits": 32_000}
     memory = Memory(**bits, activation_bits=1e9, unsampled=0)
     return Forecast(Flight(**FLIGHT | changes), memory, Evidence(pa.table(trials), pa.table(pools)), 0.2).outlook(None)

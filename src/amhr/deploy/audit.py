@@ -14,22 +14,22 @@ from torch import nn
 
 from amhr.data.boxes import Detections
 from amhr.deploy.graphs import Harm, Targets, flipped, showing, stored
-from amhr.deploy.parts import Part, find_parts, missing, weight_name
+from amhr.deploy.parts import Part, find_parts, layer_weights, missing
 from amhr.deploy.runtimes import Runtime
 from amhr.deploy.summary import Audit
 from amhr.deploy.tracing import Traced
 from amhr.errors import InputError
 from amhr.faults.fault import REPLICAS
-from amhr.metrics.criteria import DEFAULT_CRITERIA
+from amhr.metrics.criteria import DEFAULT_CRITERIA, Criteria
 from amhr.metrics.verdict import judge
 from amhr.progress import Progress
-from amhr.protect.channels import Weighted
 from amhr.protect.guard import Guard
 from amhr.protect.tmr import Tmr
 
 TOLERANCE = {"float32": 1e-3, "float16": 5e-2}
 """The most that rounding may change a tensor, as a share of its norm."""
 HARMS: tuple[Harm, ...] = ("nan", "exponent")
+TAIL = "decoding and NMS"
 
 Tensors = Mapping[str, np.ndarray]
 
@@ -48,6 +48,10 @@ class Subject:
     image: np.ndarray
     raw: Sequence[np.ndarray]
     found: Detections | None
+
+    @property
+    def finds_nothing(self) -> bool:
+        return self.found is not None and not self.found.scores.any()
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -72,7 +76,7 @@ def audit(subject: Subject, runtime: Runtime, progress: Progress) -> Audit:
         voters=len(trials.voters),
         flips=trials.flips,
         error=trials.error,
-        idle=sorted({part.path for part in subject.parts} - trials.worked),
+        idle=sorted({part.path for part in subject.parts} - trials.worked) + [TAIL] * subject.finds_nothing,
     )
 
 
@@ -109,7 +113,7 @@ class _Trials:
             self.error = max(self.error, error)
         if subject.found is not None:
             found = Detections(tensors["boxes"], tensors["labels"], tensors["scores"], True)
-            if judge(subject.found, found, DEFAULT_CRITERIA).sdc01:
+            if judge(subject.found, found, _criteria(subject.found.scores)).sdc01:
                 yield f"{state}, it detects other objects than PyTorch does"
 
     def _voting(self, harm: Harm, replica: int) -> Iterator[str]:
@@ -136,10 +140,11 @@ class _Trials:
 
     def _guarding(self, harm: Harm) -> Iterator[str]:
         """Spoil the first kernel of every layer, in all its replicas."""
+        model = self._subject.model
+        layers = {name: model.get_submodule(path) for path, name in layer_weights(self._graph, model).items()}
         targets = {
-            weight_name(path, layer): [layer.channel(0, n) for n in range(REPLICAS)] if isinstance(layer, Tmr) else [0]
-            for path, layer in self._subject.model.named_modules()
-            if isinstance(layer, Weighted | Tmr) and not path.endswith(".replicas")
+            name: [layer.channel(0, n) for n in range(REPLICAS)] if isinstance(layer, Tmr) else [0]
+            for name, layer in layers.items()
         }
         for part, values, (low, high, _) in self._guarded(targets, harm):
             if not ((values >= low) & (values <= high)).all():
@@ -154,7 +159,7 @@ class _Trials:
     def _replicas(self, which: Callable[[int], int]) -> Targets:
         layers = {part.path: part.module for part in self.voters if isinstance(part.module, Tmr)}
         return {
-            weight_name(path, layer): [layer.channel(kernel, which(kernel)) for kernel in layer.protected]
+            f"{path}.replicas.weight": [layer.channel(kernel, which(kernel)) for kernel in layer.protected]
             for path, layer in layers.items()
         }
 
@@ -175,9 +180,18 @@ class _Trials:
             ) from error
 
 
+def _criteria(scores: np.ndarray) -> Criteria:
+    """A detector of real scenes may be sure of nothing in a generated one. Then its best guess is compared."""
+    best = 0.9999 * float(scores.max(initial=0))
+    return Criteria(threshold=best, band=best / 10) if 0 < best < DEFAULT_CRITERIA.threshold else DEFAULT_CRITERIA
+
+
 def _error(values: np.ndarray, expected: np.ndarray) -> float:
+    """An infinity that belongs there, as in masked logits, must be the same on both sides."""
     if values.shape != expected.shape:
         return np.inf
-    with np.errstate(invalid="ignore"):
-        difference = np.linalg.norm(values.astype(np.float64) - expected)
-    return float(difference / (np.linalg.norm(expected.astype(np.float64)) or 1))
+    finite = np.isfinite(expected)
+    if not np.array_equal(values[~finite], expected[~finite]):
+        return np.inf
+    values, expected = values[finite].astype(np.float64), expected[finite].astype(np.float64)
+    return float(np.linalg.norm(values - expected) / (np.linalg.norm(expected) or 1))

@@ -12,12 +12,12 @@ from torch.nn.functional import interpolate
 from amhr.data.scenes import scene
 from amhr.deploy.audit import Subject, audit
 from amhr.deploy.networks import Network, WholeNetwork, why_not_whole
-from amhr.deploy.parts import weight_name
+from amhr.deploy.parts import layer_weights
 from amhr.deploy.runtimes import open_runtimes
 from amhr.deploy.summary import Facts
 from amhr.deploy.tracing import Traced, trace
 from amhr.detectors.detector import SplitDetector, evaluating
-from amhr.engine.layers import Layer, find_layers
+from amhr.engine.layers import find_layers
 from amhr.engine.storage import saturated
 from amhr.engine.taps import tapping
 from amhr.errors import InputError, first_line
@@ -53,25 +53,29 @@ def build_and_audit(
         with tapping(layers, note):
             found = detector.detect(image)
         batch = detector.prepare(image)[0]
-        raw = [each.numpy() for each in detector.trunk()(batch.clone()) if each.numel()]
+        raw = {at: each.numpy() for at, each in enumerate(detector.trunk()(batch.clone())) if each.numel()}
         twin = _narrowed(detector, precision)
         if trunk_only:
-            network, example = Network(twin, precision, len(raw)), batch
+            network, example = Network(twin, precision, list(raw)), batch
         else:
-            network, example = WholeNetwork(twin, precision, len(raw), _resized(model, image, size)), image[None]
+            network, example = WholeNetwork(twin, precision, list(raw), _resized(model, image, size)), image[None]
         traced = _trace(detector, network, example, any_size=not (trunk_only or size))
     progress("Tracing", 1, 1)
     traced.model.producer_name, traced.model.producer_version = "amhr", version("amhr")
 
     # Rounding to float16 can change which of two close candidates is kept, so there only the trunk is compared.
     compared = found if dtype == "float32" and not trunk_only else None
-    subject, graph = Subject(traced, twin.model, dtype, example.numpy(), raw, compared), traced.model.graph
+    subject, graph = (
+        Subject(traced, twin.model, dtype, example.numpy(), list(raw.values()), compared),
+        traced.model.graph,
+    )
+    exported = layer_weights(graph, twin.model)
     facts = Facts(
         dtype=dtype,
         input=_shape(graph.input[0]),
         outputs={each.name: _shape(each) for each in graph.output},
         trunk_only=trunk_only,
-        left_out=_left_out([layer for layer in layers if layer.path in used], traced),
+        left_out=[layer.path for layer in layers if layer.path in used and layer.path not in exported],
         audits=[audit(subject, each, progress) for each in runtimes],
     )
     return traced.model.SerializeToString(), facts
@@ -116,11 +120,6 @@ def _trace(detector: SplitDetector, network: Network, example: Tensor, any_size:
         cause = error.__cause__ or error
         advice = "Try a fixed --size, or --trunk." if any_size else "Its trunk must trace to ops that ONNX has."
         raise InputError(f"{detector.name} cannot be exported: {first_line(cause):.300}. {advice}") from error
-
-
-def _left_out(layers: Sequence[Layer], traced: Traced) -> list[str]:
-    names = {each.name for each in traced.model.graph.initializer}
-    return [layer.path for layer in layers if weight_name(layer.path, layer.outer) not in names]
 
 
 def _shape(value: ValueInfoProto) -> list[int | str]:

@@ -1,7 +1,9 @@
 """Read and change an exported graph for the length of one trial."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from hashlib import sha256
 from typing import Literal
 
 import numpy as np
@@ -56,3 +58,25 @@ def reached(graph: GraphProto) -> set[str]:
         if node.op_type != "Shape" and not names.isdisjoint(node.input):
             names.update(node.output)
     return names
+
+
+def other_names(graph: GraphProto) -> dict[str, list[str]]:
+    """For each tensor, name the nodes that compute the same from the same, and the outputs that only hand it on.
+
+    A runtime may keep just one of those nodes, as of two readers' equal guards. OpenVINO renames it after the output.
+    """
+    numbers: dict[object, int] = {}
+    number = {each.name: numbers.setdefault(each.name, len(numbers)) for each in graph.input}
+    for each in graph.initializer:
+        number[each.name] = numbers.setdefault((*each.dims, sha256(each.raw_data).digest()), len(numbers))
+    names: defaultdict[int, list[str]] = defaultdict(list)
+    outputs = {each.name for each in graph.output}
+    for node in graph.node:
+        recipe = node.op_type, *map(number.get, node.input), *(each.SerializeToString() for each in node.attribute)
+        hands_on = node.op_type in ("Cast", "Identity")
+        for place, output in enumerate(node.output):
+            number[output] = numbers.setdefault((place, recipe), len(numbers))
+            names[number[output]].append(node.name)
+            if output in outputs:
+                names[number[node.input[0] if hands_on else output]].append(output)
+    return {name: names[each] for name, each in number.items()}

@@ -54,24 +54,26 @@ class Network(nn.Module):
     It returns the file's outputs, which `names` names, and then the trunk's raw ones if those are not the same.
     """
 
-    def __init__(self, detector: SplitDetector, dtype: torch.dtype, raw: int) -> None:
-        """`raw` counts the trunk's outputs that hold values. Any after them only stand for a size."""
+    def __init__(self, detector: SplitDetector, dtype: torch.dtype, raw: list[int]) -> None:
+        """`raw` are the places of those among the trunk's outputs that hold values. Others only stand for a size."""
         super().__init__()
         self.model: Any = detector.model
-        self.names = tuple(f"output_{number}" for number in range(raw))
+        self.names = tuple(f"output_{number}" for number in range(len(raw)))
         self._detector, self._dtype, self._raw, self._trunk = detector, dtype, raw, detector.trunk().forward
 
     def forward(self, image: Tensor) -> tuple[Tensor, ...]:
         return self._values(self._trunk(image.to(self._dtype, copy=True)))
 
     def _values(self, outputs: Sequence[Tensor]) -> tuple[Tensor, ...]:
-        return tuple(each.float() for each in outputs[: self._raw])
+        return tuple(outputs[at].float() for at in self._raw)
 
 
 class WholeNetwork(Network):
     """Also prepares the image, and turns the trunk's outputs into detections."""
 
-    def __init__(self, detector: SplitDetector, dtype: torch.dtype, raw: int, resized: Sequence[int] | None) -> None:
+    def __init__(
+        self, detector: SplitDetector, dtype: torch.dtype, raw: list[int], resized: Sequence[int] | None
+    ) -> None:
         """`resized` is the size to which the model scales the image, or None where that depends on the image."""
         super().__init__(detector, dtype, raw)
         self.names, self._resized = tails.Found._fields, resized

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from amhr.atomic import write_atomically
+from amhr.atomic import write_atomically, write_together
 from amhr.errors import InputError
 from amhr.protect.check_words import BLOCK_BYTES, Damage, Repair, Scrubbing, check_words, find_flips
 
@@ -25,8 +25,8 @@ def side_file(path: Path) -> Path:
 
 
 def write_checked(path: Path, content: bytes) -> None:
-    write_atomically(side_file(path), check_words(np.frombuffer(content, np.uint8)).astype(_WORD).tobytes())
-    write_atomically(path, content)
+    words = check_words(np.frombuffer(content, np.uint8)).astype(_WORD)
+    write_together({side_file(path): words.tobytes(), path: content})
 
 
 def scrub_file(path: Path) -> Scrubbing:

@@ -21,8 +21,12 @@ def copy_model(module: nn.Module, copies: dict[int, nn.Module]) -> nn.Module:
         twin._modules = {
             name: None if child is None else copy_model(child, copies) for name, child in module._modules.items()
         }
-        for name, parameter in module.named_parameters(recurse=False):
-            setattr(twin, name, nn.Parameter(parameter.detach().clone(), parameter.requires_grad))
-        for name, buffer in module.named_buffers(recurse=False):
-            setattr(twin, name, buffer.detach().clone())
+        # One tensor may have two names in a module, and both must lead to its copy.
+        clones = {
+            id(each): nn.Parameter(each.detach().clone(), each.requires_grad) for each in module.parameters(False)
+        }
+        tensors = clones | {id(each): each.detach().clone() for each in module.buffers(False)}
+        for named in (module.named_parameters, module.named_buffers):
+            for name, tensor in named(recurse=False, remove_duplicate=False):
+                setattr(twin, name, tensors[id(tensor)])
     return copies[id(module)]

@@ -74,6 +74,8 @@ class _Trail(TorchFunctionMode):
         name = getattr(func, "__name__", "").strip("_")
         if self._depth or not (outputs or name == "setitem") or not (sources := self._of(inputs)):
             return result
+        if name == "batch_norm" and (kwargs or {}).get("training"):
+            name = "a norm by the map's own statistics"
         maps = sum(each.ndim > 1 and each.numel() > max(each.shape) for each in inputs)
         if name in _FAITHFUL or (
             name in _AFFINE and maps == 1 and len({id(x) for x in inputs} & {*self._sources}) == 1

@@ -15,7 +15,7 @@ def assumptions(settings: MissionSettings, before: Outlook, after: Outlook | Non
         "scenes like these images. The intervals cover other flips, and not other scenes or the upset rate.",
         f"A weight flip stays until the next scrub, every {show_time(settings.scrub_interval)}, which takes no time "
         "and restores every weight. So errors come in runs. Without check words, a scrub reloads a safe copy.",
-        "Flips add up. Each can spoil an inference alone, and severe errors that take several grow with the pairs.",
+        "Flips add up. Each can spoil an inference alone, and errors that take several grow with the pairs.",
         f"An inference takes {show_time(before.inference_time)}, shared out among the layers by FLOPs. Each buffer "
         "counts once, from the layer that writes it to its last reader, and holds nothing between inferences.",
     ]
@@ -28,8 +28,9 @@ def assumptions(settings: MissionSettings, before: Outlook, after: Outlook | Non
         source = "as given" if settings.hardened_time else "in proportion to its FLOPs, unless --hardened-time is given"
         said += [
             f"A hardened inference takes {show_time(after.inference_time)}, {source}.",
-            "Replicas and guards' bounds are hit like any other bits. Voters compute correctly, and a guard checks "
-            "each value as its layer reads or writes it.",
+            "Replicas and guards' bounds are hit like any other bits. Voters compute correctly.",
+            "A guard is fused into its layer's reads and writes. In PyTorch and in an ONNX export it runs just before "
+            "the layer, so there the hardened activation figures are too low.",
         ]
     if is_integer(settings.dtype):
         said.append(f"Norms and guards' bounds stay float32 in {settings.dtype}, and are not hit.")

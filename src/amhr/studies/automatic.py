@@ -31,8 +31,6 @@ NOTABLE_DRIFT = 0.01
 TMR_STEPS = 8
 TMR_TIME = 2 / 3
 """TMR may add this times α to the guarded layers' time. Behind guards it has little left to mask."""
-OUTPUT_GUARD_COST = 8
-"""The next layer's input guard catches most of what an output guard does, so under a latency limit it ranks lower."""
 
 
 class _Guard(NamedTuple):
@@ -111,7 +109,7 @@ def _cheapest_first(shop: Workshop, plan: Plan) -> list[_Guard]:
         for side, sizes in zip(SIDES, (usages[path].inputs, usages[path].outputs), strict=True)
         if getattr(protection, side)
     ]
-    return sorted(guards, key=lambda guard: guard.values * (1 if guard.side == SIDES[0] else OUTPUT_GUARD_COST))
+    return sorted(guards, key=lambda guard: guard.values)
 
 
 def _time_allowed(problem: Problem, guards: list[_Guard]) -> int:

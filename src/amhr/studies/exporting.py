@@ -52,5 +52,7 @@ def export(
 def _require_free(path: Path) -> None:
     if path.suffix.casefold() != ".onnx" or path.is_dir():
         raise InputError(f"{path} is not the name of an .onnx file. Give --out one, such as detector.onnx.")
+    if (folder := next(each for each in path.absolute().parents if each.exists())).is_file():
+        raise InputError(f"{folder} is a file, so {path.name} cannot go into it. Give another --out.")
     if path.exists() and not side_file(path).is_file():
         raise InputError(f"{path} exists, and is not an earlier export with its check words. Give another --out.")

@@ -77,7 +77,7 @@ class Forecast:
 
     def outlook(self, fallback: str | None) -> Outlook:
         flight, interval = self.flight, self.flight.scrub_interval
-        weights = [singly(self._tallies["weight_sdc"], self._weight_flips(interval) * AGES)], self._severe(interval)
+        weights = self._corrupting(interval), self._severe(interval)
         activations = [self._in_buffers("sdc")], [self._in_buffers("sdc01")]
         return Outlook(
             weights=self._errors(*weights),
@@ -120,6 +120,12 @@ class Forecast:
     def _in_buffers(self, verdict: str) -> Cause:
         return singly(self._tallies[f"activation_{verdict}"], self._buffer_flips)
 
+    def _corrupting(self, interval: float) -> list[Cause]:
+        flips, pairs = self._weight_flips(interval) * AGES, self.evidence.pooled("pair_sdc", among="pairs")
+        causes = [singly(self._tallies["weight_sdc"], flips)]
+        # No pair is tried only where nearly every flip corrupts by itself.
+        return [*causes, singly(pairs, flips**2 / 2)] if pairs.flips.any() else causes
+
     def _severe(self, interval: float) -> list[Cause]:
         flips, tallies = self._weight_flips(interval) * AGES, self._tallies
         return [
@@ -129,6 +135,10 @@ class Forecast:
 
     def _errors(self, corrupting: list[Cause], severe: list[Cause]) -> Errors:
         shares = {"corrupted": spoiled_share(corrupting), "severe": spoiled_share(severe)}
+        # A severe error is a corruption too, but the two rest on different trials.
+        shares["corrupted"] = Estimate(
+            **{end: max(at, getattr(shares["severe"], end)) for end, at in shares["corrupted"]}
+        )
         return Errors(
             **{f"{name}_share": share for name, share in shares.items()},
             **{f"{name}_per_day": share.times(self.flight.inferences_per_day) for name, share in shares.items()},
