@@ -18,4 +18,4 @@ def hardened(detector, scenes, tmr, guarded=()):
     layers = guards(detector, [each.image() for each in scenes.train[:3]], guarded).model_dump()["layers"]
     for path, kernels in tmr.items():
         layers.setdefault(path, {})["tmr"] = list(kernels)
-    return replace(detector, model=apply_plan(detector.model, amhr.Plan.of({"layers": layers})))
+    return replace(detector, model=apply_plan(detector.model, amhr.Plan.of({"layers": layers, "check_words": True})))

@@ -87,6 +87,15 @@ def test_the_saved_model_guards_counts_and_scrubs(run, scenes):
         torch.testing.assert_close(model(images), clean, rtol=0, atol=0)
 
 
+def test_auto_guards_between_layers_and_its_export_keeps_that(run, tmp_path):
+    assert [path for path, each in run.plan.layers.items() if each.output_guard] == [
+        path for path in run.plan.layers if path.startswith("head.")
+    ]
+    assert not any("lack a guard" in each for each in run.summary.unprotected)
+    (audit,) = amhr.export(run.model, tmp_path / "model.onnx", runtime="onnxruntime").audits
+    assert (audit.guards, audit.voters) == (16, sum(bool(each.tmr) for each in run.plan.layers.values()))
+
+
 def test_the_engines_agree_on_a_guarded_model_and_its_bounds(run, scenes):
     torch.manual_seed(0)
     image = scenes.test[0].image()

@@ -94,7 +94,8 @@ def _narrowed(detector: SplitDetector, precision: torch.dtype) -> SplitDetector:
 
 def _require_fit(values: Tensor, precision: torch.dtype, name: str) -> None:
     """A CPU runtime computes float16 layers in float32, so the audit would not see an accelerator overflow."""
-    if precision != torch.float32 and (over := values.isfinite() & values.to(precision).isinf()).any():
+    is_narrowed = values.is_floating_point() and precision != torch.float32
+    if is_narrowed and (over := values.isfinite() & values.to(precision).isinf()).any():
         raise InputError(
             f"In float16, {name} would overflow: it reaches {float(values[over].abs().max()):.3g}. "
             "Export this model in float32."

@@ -1,6 +1,7 @@
 """The default method: a guard between every two layers, check words, and TMR where harm gets past the guards."""
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -28,6 +29,9 @@ from amhr.studies.workshop import Workshop
 CALIBRATION_PASSES = 256
 CALIBRATION_LIGHT = 1.8
 NOTABLE_DRIFT = 0.01
+PROVEN_EVENTS = 3
+PROVEN_WEIGHT = 100
+"""A layer with that many severe errors goes first. Small moves of a score in a large map would outweigh it."""
 TMR_STEPS = 8
 TMR_TIME = 2 / 3
 """TMR may add this times α to the guarded layers' time. Behind guards it has little left to mask."""
@@ -126,7 +130,9 @@ class _TmrSearch:
         if not is_integer(own.dtype):
             notable = trials.filter(trials["sdc01"].to_numpy() | (trials["drift"].to_numpy() >= NOTABLE_DRIFT))
             harmed = {trial["layer"] for trial, _ in maskable(notable, shop.original.layers)}
-            risk = {path: each * (path in harmed) for path, each in risk.items()}
+            severe = Counter(trial["layer"] for trial, _ in maskable(notable, shop.original.layers) if trial["sdc01"])
+            weights = {path: PROVEN_WEIGHT if severe[path] >= PROVEN_EVENTS else 1 for path in harmed}
+            risk = {path: each * weights.get(path, 0) for path, each in risk.items()}
         self._problem, self._budget = replace(problem.ranked(risk), limited=False), budget
         reward, self._time = SdcReward.estimated(self._problem, risk), time
         self._knapsack = Knapsack(self._problem, reward)
