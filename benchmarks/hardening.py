@@ -12,7 +12,6 @@ import typer
 
 import amhr
 from amhr.metrics.intervals import Reduction
-from amhr.protect.cost import latency_ratio
 from amhr.studies.settings import AUTO_SEARCH_TRIALS
 from benchmarks import reference
 
@@ -110,16 +109,6 @@ def merr(flips: int = 950, repeats: int = 5, out: Path = OUT) -> None:
     for name, options in {"merr": agent, "uniform": {}}.items():
         result = amhr.harden(detector, few, **{"method": name} | job | TOKEN | options, out=out / f"ssd-many-{name}")
         under_flips(f"ssd-{name}", result.model, every(5, data), job | {"faults": flips, "repeats": repeats}, out)
-
-
-@app.command()
-def latency(out: Path = OUT) -> None:
-    """Time each stored hardened model against its original, on an idle machine."""
-    for model in ("ssd", "frcnn"):
-        detector, data = reference.load(model)
-        for file in sorted(out.glob(f"{model}-*/hardened.safetensors")):
-            ratio = latency_ratio(detector, amhr.load_detector(file, base=detector), data.test[0].image())
-            print(f"{file.parent.name}: {ratio:.2f}× latency")
 
 
 def under_flips(name: str, model, data, faults: dict, out: Path) -> None:
