@@ -29,10 +29,7 @@ class UpsetSampler(Sampler):
             shape, layer, replica = shapes[place], self.layers[place.layer], 0
             index = list(map(int, np.unravel_index(int(element * math.prod(shape)), shape)))
             if layer.tmr is not None and (axis := layer.kernel_axis(place)) is not None:
-                protected = layer.tmr.protected
-                index[axis] = int(copy * (layer.kernels + (REPLICAS - 1) * len(protected)))
-                if index[axis] >= layer.kernels:
-                    later, which = divmod(index[axis] - layer.kernels, len(protected))
-                    index[axis], replica = protected[which], 1 + later
+                channels = layer.kernels + (REPLICAS - 1) * len(layer.tmr.protected)
+                index[axis], replica = layer.tmr.copy_in(int(copy * channels))
             faults.append(Fault(place, tuple(index), self.bits[int(bit * len(self.bits))], replica))
         return faults

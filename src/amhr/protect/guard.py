@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from amhr.protect.plan import Protection, Ranges
+from amhr.protect.tracing import is_tracing
 
 SIDES = ("input_guard", "output_guard")
 
@@ -67,7 +68,7 @@ class Guard(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self._as_one_op:
             return GUARD_OP(x, self.low, self.high, self.typical)
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
+        if is_tracing():
             return torch.where(inside(x, self.low, self.high), x, self.typical)
         x, replaced = screen(x, self.low, self.high, self.typical)
         if replaced:

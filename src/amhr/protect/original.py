@@ -5,9 +5,9 @@ from torch import nn
 from amhr.protect.check_words import BUFFER
 from amhr.protect.copying import copy_model
 from amhr.protect.guard import Guard
-from amhr.protect.tmr import Tmr, TmrConv2d
+from amhr.protect.tmr import GEOMETRY, Tmr, TmrConv2d
 
-_CONVOLUTION = ("in_channels", "out_channels", "kernel_size", "stride", "padding", "dilation", "groups", "padding_mode")
+_CONVOLUTION = ("in_channels", "out_channels", "groups", *GEOMETRY)
 
 
 def is_hardened(model: nn.Module) -> bool:

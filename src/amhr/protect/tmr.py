@@ -7,9 +7,12 @@ import torch
 from torch import Tensor, nn
 
 from amhr.protect.channels import channel_axis
+from amhr.protect.tracing import is_tracing
 
 VOTE_ON_ALL = 0.75
 """From this share of protected kernels on, voting each other one against itself is faster than regrouping them."""
+
+GEOMETRY = ("kernel_size", "stride", "padding", "dilation", "padding_mode")
 
 
 def vote(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
@@ -50,13 +53,20 @@ class Tmr(nn.Module):
             return kernel
         return self.kernels + (replica - 1) * len(self.protected) + self.protected.index(kernel)
 
+    def copy_in(self, channel: int) -> tuple[int, int]:
+        """Return the kernel and the replica that this output channel of `replicas` holds."""
+        if channel < self.kernels:
+            return channel, 0
+        later, which = divmod(channel - self.kernels, len(self.protected))
+        return self.protected[which], 1 + later
+
     def forward(self, input: Tensor) -> Tensor:
         axis, y = channel_axis(self.replicas), self.replicas(input)
         kernels, count = self.kernels, len(self.protected)
         ends = (0, kernels, kernels + count, kernels + 2 * count)
         first, second, third = (y.narrow(axis, start, end - start) for start, end in pairwise(ends))
         # Where these two agree, the voter gives their value whatever the first holds. A graph cannot ask.
-        if not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and torch.equal(second, third):
+        if not is_tracing() and torch.equal(second, third):
             return first.index_copy(axis, self.index, third)
         if count >= VOTE_ON_ALL * kernels:
             own, extra = torch.arange(kernels, device=y.device), torch.arange(count, device=y.device) + kernels
@@ -90,9 +100,7 @@ class TmrConv2d(Tmr):
         self.register_buffer("inputs", inputs, persistent=False)
 
         groups = 1 if inputs is None else len(kernels)
-        geometry = {
-            name: getattr(conv, name) for name in ("kernel_size", "stride", "padding", "dilation", "padding_mode")
-        }
+        geometry = {name: getattr(conv, name) for name in GEOMETRY}
         vars(self).update(geometry, in_channels=conv.in_channels, out_channels=conv.out_channels, groups=conv.groups)
         self._fill(nn.Conv2d(width * groups, len(kernels), groups=groups, device="meta", **geometry), conv)
 

@@ -74,10 +74,9 @@ class _Trail(TorchFunctionMode):
         name = getattr(func, "__name__", "").strip("_")
         if self._depth or not (outputs or name == "setitem") or not (sources := self._of(inputs)):
             return result
-        if name == "batch_norm" and (kwargs or {}).get("training"):
-            name = "a norm by the map's own statistics"
+        by_own_statistics = name == "batch_norm" and (kwargs or {}).get("training")
         maps = sum(each.ndim > 1 and each.numel() > max(each.shape) for each in inputs)
-        if name in _FAITHFUL or (
+        if (name in _FAITHFUL and not by_own_statistics) or (
             name in _AFFINE and maps == 1 and len({id(x) for x in inputs} & {*self._sources}) == 1
         ):
             self._sources |= {id(each): (each, sources) for each in outputs}

@@ -136,7 +136,7 @@ class _TmrSearch:
         self._problem, self._budget = replace(problem.ranked(risk), limited=False), budget
         reward, self._time = SdcReward.estimated(self._problem, risk), time
         self._knapsack = Knapsack(self._problem, reward)
-        self._timed = Knapsack(self._problem, reward, timing.tmr_time)
+        self._timed = None if time is None else Knapsack(self._problem, reward, timing.tmr_time)
         self._counted = SdcReward.of(self._problem, trials, shop.original.layers)
 
     def plan(self, steps: int, base: Plan) -> Plan:
@@ -153,15 +153,15 @@ class _TmrSearch:
         )
 
     def _counts(self, steps: int) -> Counts:
-        flops = self._budget * steps // TMR_STEPS
-        if self._time is None:
+        flops, timed = self._budget * steps // TMR_STEPS, self._timed
+        if timed is None or self._time is None:
             return self._knapsack.cheapest_best(flops)
 
         def too_many(time: int) -> bool:
-            return self._problem.spent(self._timed.cheapest_best(time)) > flops
+            return self._problem.spent(timed.cheapest_best(time)) > flops
 
         times = range(1, self._time * steps // TMR_STEPS + 1)
-        return self._timed.cheapest_best(bisect_left(times, True, key=too_many))
+        return timed.cheapest_best(bisect_left(times, True, key=too_many))
 
 
 def _harm(trials: pa.Table, threshold: float) -> np.ndarray:
