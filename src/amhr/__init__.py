@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from amhr.errors import InputError
 
 if TYPE_CHECKING:
+    from amhr.data.fetch import fetch
     from amhr.data.load import load_dataset
     from amhr.metrics.criteria import Criteria
     from amhr.protect.guard import guard_counts
@@ -28,6 +29,7 @@ __all__ = [
     "demo",
     "evaluate",
     "export",
+    "fetch",
     "guard_counts",
     "harden",
     "inject",
@@ -46,6 +48,7 @@ _HOMES = {
     "demo": "studies.demonstration",
     "evaluate": "studies.evaluation",
     "export": "studies.exporting",
+    "fetch": "data.fetch",
     "guard_counts": "protect.guard",
     "harden": "studies.hardening",
     "inject": "studies.injection",

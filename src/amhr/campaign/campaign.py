@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 
@@ -52,7 +53,10 @@ class Campaign:
 
     def _run_batch(self, visit: Visit, batch: Batch) -> pa.Table:
         sample, numbered, exposure = self.samples[batch.image], batch.faults(visit.shapes), self.engine.exposure
-        usual = count_mistakes(visit.golden, sample.objects, self.criteria.threshold)
+        mistakes = partial(
+            count_mistakes, objects=sample.objects, threshold=self.criteria.threshold, ignored=sample.ignored
+        )
+        usual = mistakes(visit.golden)
         scorable, rows = self.scorable(visit.golden), []
         try:
             outcomes = visit.run([fault for _, fault in numbered])
@@ -65,9 +69,7 @@ class Campaign:
             found = outcome.detections
             verdict, ivmod = judge(visit.golden, found, self.criteria), None
             if scorable:
-                ivmod = found is not visit.golden and count_mistakes(
-                    found, sample.objects, self.criteria.threshold
-                ).exceed(usual)
+                ivmod = found is not visit.golden and mistakes(found).exceed(usual)
             rows.append(
                 trial_row(fault, outcome, verdict)
                 | {

@@ -57,6 +57,9 @@ def evaluate(
     data: o.Data,
     weights: o.Weights = None,
     base: o.Base = None,
+    image_dir: o.ImageDir = None,
+    classes: o.Classes = None,
+    tile: o.Tile = None,
     split: o.Split = None,
     images: o.Images = None,
     dtype: o.Dtype = None,
@@ -83,6 +86,9 @@ def inject(
     data: o.Data,
     weights: o.Weights = None,
     base: o.Base = None,
+    image_dir: o.ImageDir = None,
+    classes: o.Classes = None,
+    tile: o.Tile = None,
     split: o.Split = None,
     images: o.Images = None,
     dtype: o.Dtype = None,
@@ -118,6 +124,9 @@ def replay(
     weights: o.Weights = None,
     base: o.Base = None,
     data: o.MovedData = None,
+    image_dir: o.ImageDir = None,
+    classes: o.Classes = None,
+    tile: o.Tile = None,
     original: o.Original = False,
     out: o.Picture = None,
     json: o.Json = False,
@@ -126,9 +135,9 @@ def replay(
     if model is None and (weights or base):
         raise amhr.InputError("--weights and --base belong to a model. Name it with --model.")
     detector = None if model is None else amhr.load_detector(model, weights=weights, base=base)
-    dataset = None if data is None else amhr.load_dataset(data)
+    opening: dict[str, Any] = {"data": data, "image_dir": image_dir, "classes": classes, "tile": tile}
     with progress_bars() as progress:
-        result = amhr.replay(run, trial, detector=detector, data=dataset, original=original, out=out, progress=progress)
+        result = amhr.replay(run, trial, detector=detector, **opening, original=original, out=out, progress=progress)
     render.json(result.summary) if json else render.replay(result.summary)
 
 
@@ -137,6 +146,9 @@ def harden(
     model: o.Model,
     data: o.Data,
     weights: o.Weights = None,
+    image_dir: o.ImageDir = None,
+    classes: o.Classes = None,
+    tile: o.Tile = None,
     split: o.Split = None,
     images: o.Images = None,
     dtype: o.Dtype = None,
@@ -192,6 +204,9 @@ def mission(
     weights: o.Weights = None,
     base: o.Base = None,
     plan: o.MissionPlan = None,
+    image_dir: o.ImageDir = None,
+    classes: o.Classes = None,
+    tile: o.Tile = None,
     split: o.Split = None,
     images: o.Images = None,
     dtype: o.Dtype = None,
@@ -210,9 +225,17 @@ def mission(
     render.json(result.summary) if json else print_mission(result)
 
 
+@app.command()
+def fetch(name: o.DatasetName, out: o.DatasetFolder = None, url: o.Mirror = None) -> None:
+    """Download a dataset, check it and unpack it. NWPU VHR-10 is for research only."""
+    with progress_bars() as progress:
+        folder = amhr.fetch(name, out=out, url=url, progress=progress)
+    print(f"Stored in {folder}")
+
+
 def _run[T](job: Callable[..., T], options: dict[str, Any], **converted: Any) -> T:
     """Open MODEL and DATA, and pass the job each option that was given and that it takes by the same name."""
-    data = amhr.load_dataset(options["data"])
+    data = amhr.load_dataset(options["data"], **{key: options[key] for key in ("image_dir", "classes", "tile")})
     detector = amhr.load_detector(options["model"], weights=options["weights"], base=options.get("base"))
     names = signature(job).parameters.keys() - {"data"}
     given = {name: value for name, value in (options | converted).items() if name in names and value is not None}

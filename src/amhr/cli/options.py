@@ -19,7 +19,29 @@ Model = Annotated[
         "ultralytics:FILE or builtin:demo.",
     ),
 ]
-Data = Annotated[str, Argument(metavar="DATA", help="A folder in the NWPU VHR-10 layout, or builtin:demo.")]
+Data = Annotated[
+    str,
+    Argument(
+        metavar="DATA",
+        help="A folder of NWPU VHR-10, COCO, Pascal VOC, YOLO or DOTA data, a COCO .json, a YOLO data.yaml, "
+        "a folder of unlabelled images, or builtin:demo.",
+    ),
+]
+ImageDir = Annotated[
+    Path | None, Option(help="The images' folder, if not with the labels.", metavar="DIR", rich_help_panel=_MODEL)
+]
+Classes = Annotated[
+    Path | None,
+    Option(help="The model's classes, one a line, without background.", metavar="FILE", rich_help_panel=_MODEL),
+]
+Tile = Annotated[
+    int | None,
+    Option(
+        help="Cut scenes into overlapping tiles of this side. 0 keeps even huge ones whole.",
+        metavar="SIZE",
+        rich_help_panel=_MODEL,
+    ),
+]
 Weights = Annotated[Path | None, Option(help="A .safetensors or weights-only .pth file.", rich_help_panel=_MODEL)]
 Base = Annotated[
     str | None, Option(help="The MODEL that a hardened file was made from, if it asks.", rich_help_panel=_MODEL)
@@ -206,6 +228,10 @@ Original = Annotated[bool, Option("--original", help="In a harden or mission run
 Picture = Annotated[
     Path | None, Option(help="A folder or a .png file for the picture.", show_default="the run's folder")
 ]
+
+DatasetName = Annotated[str, Argument(metavar="NAME", help="nwpu-vhr10")]
+DatasetFolder = Annotated[Path | None, Option(help="A new or empty folder.", metavar="DIR", show_default="NAME")]
+Mirror = Annotated[str | None, Option(help="Another address of the same archive, which may start with file:.")]
 
 By = Annotated[list[str] | None, Option(help="Print the rates by site, block, layer or bit. Repeatable.")]
 Out = Annotated[

@@ -1,7 +1,7 @@
 """The one container for labelled objects and for detections."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -35,10 +35,36 @@ class Detections(Boxes):
     finite: bool = True
 
 
-def iou(first: Boxes, second: Boxes) -> np.ndarray:
-    """Return the [N, M] intersection over union; 0 where a box is empty or not finite."""
+@dataclass(frozen=True, eq=False)
+class Ignored(Boxes):
+    """Boxes that need not be found, and whose detections are not mistakes. A `region` [N] excuses any inside it."""
+
+    region: np.ndarray = field(kw_only=True)
+
+    @classmethod
+    def of(cls, boxes: Boxes, region: np.ndarray) -> Self:
+        return cls(boxes.xyxy, boxes.labels, boxes.scores, region=region)
+
+    def __getitem__(self, which: np.ndarray) -> Self:
+        return self.of(super().__getitem__(which), self.region[which])
+
+    def plus(self, boxes: Boxes, region: bool) -> Self:
+        columns = (np.concatenate([getattr(self, key), getattr(boxes, key)]) for key in ("xyxy", "labels", "scores"))
+        return self.of(Boxes(*columns), np.append(self.region, np.full(len(boxes), region)))
+
+
+NO_BOXES = Boxes.labelled([])
+NONE_IGNORED = Ignored.of(NO_BOXES, np.zeros(0, dtype=bool))
+
+
+def iou(first: Boxes, second: Boxes, region: np.ndarray | bool = False) -> np.ndarray:
+    """Return the [N, M] intersection over union; 0 where a box is empty or not finite.
+
+    Where a second box is a `region` [M], it is the share of the first that lies inside.
+    """
     a, b = first.xyxy.astype(np.float64)[:, None], second.xyxy.astype(np.float64)[None]
     with np.errstate(invalid="ignore", divide="ignore"):
         shared = (np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])).clip(min=0).prod(-1)
-        union = (a[..., 2:] - a[..., :2]).prod(-1) + (b[..., 2:] - b[..., :2]).prod(-1) - shared
+        own = (a[..., 2:] - a[..., :2]).prod(-1)
+        union = np.where(region, own, own + (b[..., 2:] - b[..., :2]).prod(-1) - shared)
         return np.nan_to_num(shared / union, nan=0.0, posinf=0.0, neginf=0.0)

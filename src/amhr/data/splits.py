@@ -1,53 +1,82 @@
 """Divide samples into training and test images."""
 
 import hashlib
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
-from amhr.data.dataset import Sample
+from amhr.data.catalogue import Catalogue
+from amhr.data.dataset import Sample, Samples
 from amhr.data.folders import child
-from amhr.data.images import IMAGE_SUFFIXES
 from amhr.data.text import numbered_lines
 from amhr.errors import InputError
 
 TRAIN_SHARE = 0.7
 
-Samples = tuple[Sample, ...]
+Own = Mapping[str, Sequence[Sample]]
+"""A format's own splits: any of `train`, `val` and `test`."""
 
 
-def split_samples(folder: Path, samples: Samples) -> tuple[Samples, Samples]:
-    """Honour `train.txt` and `test.txt`. With one of them the other split is the rest; with neither, 70/30."""
-    train_list, test_list = child(folder, "train.txt"), child(folder, "test.txt")
-    if test_list is None:
-        train = _listed(train_list, samples) if train_list else _seeded_share(samples)
-        return train, _without(samples, train)
-    test = _listed(test_list, samples)
-    train = _listed(train_list, samples) if train_list else _without(samples, test)
-    if shared := sorted(sample.name for sample in set(train) & set(test)):
-        raise InputError(
-            f"{shared[0]} is in both {train_list} and {test_list.name}, so it is not held out. Remove it from one."
-        )
-    return train, test
+def split_samples(folder: Path | None, samples: Samples, own: Own | None = None) -> tuple[Samples, Samples]:
+    """Honour the lists in `folder`, or else the format's `own` splits, or else divide 70/30."""
+    train_list, test_list = (child(folder, "train.txt"), child(folder, "test.txt")) if folder else (None, None)
+    if train_list or test_list:
+        return _from_lists(train_list, test_list, samples)
+    if own and (splits := _from_own(own, samples)):
+        return splits
+    train = _seeded_share(samples)
+    return train, _without(samples, train)
 
 
-def _listed(listing: Path, samples: Samples) -> Samples:
-    by_name = {_parts(sample.name): sample for sample in samples}
-    chosen = []
+def grouped(samples: Iterable[Sample], splits: Iterable[str | None]) -> Own:
+    own: dict[str, list[Sample]] = {}
+    for sample, split in zip(samples, splits, strict=True):
+        if split:
+            own.setdefault(split, []).append(sample)
+    return own
+
+
+def listed(listing: Path, samples: Samples) -> Samples:
+    by_name = {sample.name: sample for sample in samples}
+    catalogue, chosen = Catalogue(by_name), []
     for number, line in numbered_lines(listing):
-        parts = _parts(line)
-        sample = by_name.get(parts[-2:]) or by_name.get(parts[-1:])
-        if sample is None:
+        place = f"{listing}, line {number}"
+        name = catalogue.find(line, place)
+        if name is None:
             raise InputError(
-                f"{listing}, line {number}: no image is called {line!r:.80}. "
-                f"Give one image name a line, such as {samples[0].name!r}."
+                f"{place}: no image is called {line!r:.80}. Give one image name a line, such as {samples[0].name!r}."
             )
-        chosen.append(sample)
+        chosen.append(by_name[name])
     return tuple(dict.fromkeys(chosen))
 
 
-def _parts(name: str) -> tuple[str, ...]:
-    path = PurePosixPath(name.casefold().replace("\\", "/"))
-    return (path.with_suffix("") if path.suffix in IMAGE_SUFFIXES else path).parts
+def _from_lists(train_list: Path | None, test_list: Path | None, samples: Samples) -> tuple[Samples, Samples]:
+    """With one list, the other split is the rest."""
+    train, test = (listed(each, samples) if each else None for each in (train_list, test_list))
+    if shared := sorted(sample.name for sample in set(train or ()) & set(test or ())):
+        raise InputError(
+            f"{shared[0]} is in both {train_list} and test.txt, so it is not held out. Remove it from one."
+        )
+    return (
+        _without(samples, test or ()) if train is None else train,
+        _without(samples, train or ()) if test is None else test,
+    )
+
+
+def _from_own(own: Own, samples: Samples) -> tuple[Samples, Samples] | None:
+    """Benchmarks often withhold the labels of `test`, and `val` then takes its place."""
+    held_out = [tuple(own[name]) for name in ("test", "val") if own.get(name)]
+    held_out.sort(key=lambda split: not any(sample.objects for sample in split))
+    given = tuple(own.get("train", ()))
+    test = held_out[0] if held_out else _without(samples, given)
+    train = _without(given or samples, test)
+    if given and held_out and len(train) < len(given):
+        shared = _without(given, train)[0]
+        outcome = "They are left out of the training split." if train else "All images are divided 70/30 instead."
+        logging.getLogger("amhr").warning(
+            "%s", f"{len(given) - len(train):,} training images, such as {shared.place}, are test images too. {outcome}"
+        )
+    return (train, test) if train and test else None
 
 
 def _seeded_share(samples: Samples) -> Samples:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from amhr.data.boxes import Detections
+from amhr.data.classes import meaningful
 from amhr.errors import InputError, first_line
 from amhr.stored import Record
 
@@ -37,7 +38,7 @@ class Detector(ABC):
     source: Source | None = field(default=None, repr=False, kw_only=True)
 
     def detect(self, image: Tensor, *, gradients: bool = False) -> Detections:
-        """Call the model as its user does, on RGB [3, H, W] in [0, 1]. Only hooks can use the `gradients`."""
+        """Call the model as its user does, on [C, H, W] in [0, 1]. Only hooks can use the `gradients`."""
         with evaluating(self.model), torch.set_grad_enabled(gradients), self.blamed():
             return self._detect(image)
 
@@ -48,9 +49,13 @@ class Detector(ABC):
     def classes(self) -> int | None:
         """Return the number of classes, without the background, if the model tells it."""
 
+    def class_names(self) -> tuple[str, ...] | None:
+        """Return the names of the labels from 1 up, if the model stores them."""
+        return meaningful(getattr(self.model, "class_names", None) or ())
+
     @abstractmethod
     def blank_image(self) -> Tensor:
-        """Return an image of the size that the model is meant for."""
+        """Return an image of the channels and size that the model is meant for."""
 
     def runs_per_roi(self, path: str) -> bool:
         """Say whether the first axis of this layer's tensors counts regions of interest, and not images."""
@@ -66,7 +71,7 @@ class Detector(ABC):
         except Exception as error:  # the user's code can fail in any way
             raise InputError(
                 f"{self.name} failed with {type(error).__name__}: {first_line(error):.300}. "
-                "It must run on any RGB image in [0, 1], even when a fault has made its tensors NaN or Inf."
+                "It must run on any image in [0, 1], even when a fault has made its tensors NaN or Inf."
             ) from error
 
 

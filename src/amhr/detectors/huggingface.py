@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from amhr.data.boxes import Detections
+from amhr.data.classes import is_background, meaningful
 from amhr.detectors.detector import SplitDetector, Tail, Trunk
 from amhr.detectors.outputs import is_finite, read_detections
 from amhr.errors import InputError, first_line
 
 MIN_SCORE = 0.001
 IMAGE_SIZE = 640
-_BACKGROUND = ("n/a", "background", "__background__")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,9 +68,13 @@ class HuggingFaceDetector(SplitDetector):
     def classes(self) -> int:
         return self.model.config.num_labels - 1 + self._label_shift()
 
+    def class_names(self) -> tuple[str, ...] | None:
+        names, shift = self.model.config.id2label, self._label_shift()
+        return meaningful(names.get(label - shift, "N/A") for label in range(1, self.classes() + 1))
+
     def _label_shift(self) -> int:
         """A model that keeps class 0 unused, as DETR does to follow COCO's ids, already counts from 1."""
-        return int(str(self.model.config.id2label.get(0)).casefold() not in _BACKGROUND)
+        return int(not is_background(str(self.model.config.id2label.get(0))))
 
     def blank_image(self) -> Tensor:
         size = dict(self.processor.size or {})

@@ -34,7 +34,8 @@ class OwnDetector(Detector):
         return getattr(self.model, "object_classes", None)
 
     def blank_image(self) -> Tensor:
-        return torch.zeros(3, *getattr(self.model, "image_shape", (IMAGE_SIZE, IMAGE_SIZE)))
+        *channels, height, width = getattr(self.model, "image_shape", (IMAGE_SIZE, IMAGE_SIZE))
+        return torch.zeros(*channels or [3], height, width)
 
 
 class OwnSplitDetector(OwnDetector, SplitDetector):

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from amhr.data.boxes import Detections
+from amhr.data.classes import meaningful
 from amhr.detectors.detector import SplitDetector, Tail, Trunk
 from amhr.detectors.outputs import is_finite, read_detections
 from amhr.detectors.vision import FLOOR_MARGIN, answer, replaced
@@ -62,6 +63,11 @@ class YoloDetector(SplitDetector):
 
     def classes(self) -> int:
         return self.model.model[-1].nc
+
+    def class_names(self) -> tuple[str, ...] | None:
+        names = getattr(self.model, "names", ())
+        names = [names[key] for key in sorted(names)] if isinstance(names, dict) else names
+        return meaningful(names) if len(names) == self.classes() else None
 
     def blank_image(self) -> Tensor:
         return torch.zeros(3, *self._size())

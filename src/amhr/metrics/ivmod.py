@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from amhr.data.boxes import Boxes, iou
-from amhr.metrics.precision import match
+from amhr.data.boxes import NONE_IGNORED, Boxes, Ignored, iou
+from amhr.metrics.precision import excused, match
 
 
 class Mistakes(NamedTuple):
@@ -22,8 +22,8 @@ def detected(found: Boxes, objects: Boxes, threshold: float) -> np.ndarray:
     return ((iou(found, objects) >= 0.5) & (found.labels[:, None] == objects.labels)).any(0)
 
 
-def count_mistakes(found: Boxes, objects: Boxes, threshold: float) -> Mistakes:
+def count_mistakes(found: Boxes, objects: Boxes, threshold: float, ignored: Ignored = NONE_IGNORED) -> Mistakes:
     found = found[~(found.scores < threshold)]  # a NaN score is reported
     found = found[np.argsort(-found.scores, kind="stable")]
-    hits = int(match(iou(found, objects) * (found.labels[:, None] == objects.labels)).sum())
-    return Mistakes(len(found) - hits, len(objects) - hits)
+    hit = match(iou(found, objects) * (found.labels[:, None] == objects.labels))
+    return Mistakes(int((~hit & ~excused(found, ignored)).sum()), len(objects) - int(hit.sum()))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from amhr.data.boxes import Boxes, iou
+from amhr.data.boxes import NONE_IGNORED, Boxes, Ignored, iou
 from amhr.metrics.intervals import Interval, bootstrap
 
 MATCH_IOU = 0.5
@@ -13,20 +13,24 @@ MAX_DETECTIONS = 100  # for each class in each image
 RECALLS = np.linspace(0, 1, 101)
 
 
-def map50(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> float:
+def map50(detections: Sequence[Boxes], objects: Sequence[Boxes], ignored: Sequence[Ignored] = ()) -> float:
     """Return the mean over the classes that have objects. There must be some."""
-    return _mean_precision(detections, objects)(np.ones(len(objects), dtype=np.int64))
+    return _mean_precision(detections, objects, ignored)(np.ones(len(objects), dtype=np.int64))
 
 
-def map50_with_interval(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> tuple[float, Interval]:
+def map50_with_interval(
+    detections: Sequence[Boxes], objects: Sequence[Boxes], ignored: Sequence[Ignored] = ()
+) -> tuple[float, Interval]:
     """Return mAP50 and its bootstrap over images."""
-    statistic = _mean_precision(detections, objects)
+    statistic = _mean_precision(detections, objects, ignored)
     return statistic(np.ones(len(objects), dtype=np.int64)), bootstrap(statistic, len(objects))
 
 
-def _mean_precision(detections: Sequence[Boxes], objects: Sequence[Boxes]) -> Callable[[np.ndarray], float]:
+def _mean_precision(
+    detections: Sequence[Boxes], objects: Sequence[Boxes], ignored: Sequence[Ignored]
+) -> Callable[[np.ndarray], float]:
     labels = np.unique(np.concatenate([boxes.labels for boxes in objects]))
-    rankings = [_rank(detections, objects, label) for label in labels]
+    rankings = [_rank(detections, objects, ignored or [NONE_IGNORED] * len(objects), label) for label in labels]
 
     def statistic(drawn: np.ndarray) -> float:
         values = [ranking.average_precision(drawn) for ranking in rankings if drawn @ ranking.objects]
@@ -51,17 +55,26 @@ class _Ranking:
         return float(envelope[np.searchsorted(hits / (drawn @ self.objects), RECALLS)].mean())
 
 
-def _rank(detections: Sequence[Boxes], objects: Sequence[Boxes], label: int) -> _Ranking:
+def _rank(detections: Sequence[Boxes], objects: Sequence[Boxes], ignored: Sequence[Ignored], label: int) -> _Ranking:
     scores, hits, counts = [], [], []
-    for found, truth in zip(detections, objects, strict=True):
+    for found, truth, others in zip(detections, objects, ignored, strict=True):
         found, truth = found[found.labels == label], truth[truth.labels == label]
         found = found[np.argsort(-found.scores, kind="stable")[:MAX_DETECTIONS]]
-        scores.append(found.scores)
-        hits.append(match(iou(found, truth)))
+        hit = match(iou(found, truth))
+        judged = hit | ~excused(found, others)
+        scores.append(found.scores[judged])
+        hits.append(hit[judged])
         counts.append(len(truth))
     order = np.argsort(-np.concatenate(scores), kind="stable")
     image = np.repeat(np.arange(len(objects)), [len(each) for each in scores])
     return _Ranking(image[order], np.concatenate(hits)[order], np.array(counts))
+
+
+def excused(found: Boxes, ignored: Ignored) -> np.ndarray:
+    """Say for each detection whether an ignored box of its class accounts for it, should it match no object."""
+    if not ignored:
+        return np.zeros(len(found), dtype=bool)
+    return ((iou(found, ignored, ignored.region) >= MATCH_IOU) & (found.labels[:, None] == ignored.labels)).any(1)
 
 
 def match(overlaps: np.ndarray) -> np.ndarray:

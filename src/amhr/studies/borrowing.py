@@ -9,9 +9,8 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from amhr.data.dataset import Dataset
 from amhr.detectors.adapters import as_detector
-from amhr.errors import InputError
+from amhr.studies.fitting import fit_data
 
 
 @contextmanager
@@ -28,19 +27,15 @@ def borrowed(model: nn.Module) -> Iterator[None]:
 
 
 def borrowing[F: Callable[..., Any]](job: F) -> F:
-    """Wrap a job whose arguments start with a detector and, if it takes any, the data."""
+    """Wrap a job whose arguments start with a detector and, if it takes any, the data, which is fitted to it."""
 
     @wraps(job)
     def wrapped(detector: object, *arguments: object, **options: object) -> object:
-        given = signature(job).bind_partial(detector, *arguments, **options).arguments
-        if "data" in given:
-            require_dataset(given["data"])
-        with borrowed(as_detector(detector).model):
-            return job(detector, *arguments, **options)
+        given = signature(job).bind_partial(detector, *arguments, **options)
+        adapted = as_detector(detector)
+        with borrowed(adapted.model):
+            if "data" in given.arguments:
+                given.arguments["data"] = fit_data(adapted, given.arguments["data"])
+            return job(*given.args, **given.kwargs)
 
     return cast(F, wrapped)
-
-
-def require_dataset(data: object) -> None:
-    if not isinstance(data, Dataset):
-        raise InputError(f"Expected a dataset, and got {type(data).__name__}. Open it with amhr.load_dataset.")

@@ -1,5 +1,6 @@
 """Run the campaign that a job's settings describe."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -19,7 +20,7 @@ from amhr.metrics.stopping import next_total
 from amhr.progress import Progress
 from amhr.studies.bench import open_engine
 from amhr.studies.findings import Findings, count_trials, rate_of
-from amhr.studies.scoring import why_unscorable
+from amhr.studies.scoring import truth, why_misleading, why_unscorable
 from amhr.studies.settings import InjectSettings
 
 TRIALS_FILE = "trials.parquet"
@@ -104,8 +105,10 @@ class Study:
                 )
             else:
                 found = read_detections(campaign.folder, campaign.name, trials.images)
-            if why_unscorable(exposure.detector, self._data, samples, found) is None:
-                value, interval = map50_with_interval(found, [sample.objects for sample in samples])
+            if problem := why_misleading(exposure.detector, self._data, samples, found):
+                logging.getLogger("amhr").warning("%s", problem)
+            else:
+                value, interval = map50_with_interval(found, *truth(samples))
         return Findings(**dict(counts), map50=value, map50_interval=interval, fallback=self.fallback)
 
     def _next_total(self, done: int, tables: list[pa.Table], whole_round: int) -> int:

@@ -20,7 +20,7 @@ from amhr.progress import Progress, silent
 from amhr.studies.bench import expose, open_engine
 from amhr.studies.borrowing import borrowing
 from amhr.studies.job import Job, Summary
-from amhr.studies.scoring import why_unscorable
+from amhr.studies.scoring import truth, why_misleading, why_unscorable
 from amhr.studies.settings import REPEATS, EngineName, EvalSettings, Out, Sites, Split
 
 
@@ -77,18 +77,18 @@ def evaluate(
     seen.matching(settings.layers)
     with job.open(out) as run:
         if not run.complete:
-            exposure, objects = expose(detector, seen, data, settings, progress), [each.objects for each in samples]
+            exposure, labels = expose(detector, seen, data, settings, progress), truth(samples)
             spread, fallback = None, None
             if settings.faults:
                 chosen, fallback = open_engine(exposure, settings.engine, 0, samples[0])
                 barrage = Barrage(chosen, settings.sampler, settings.faults, settings.repeats)
                 spread = Spread.of(
-                    [map50(each, objects) for each in barrage.run(samples, "eval", run.folder, progress)]
+                    [map50(each, *labels) for each in barrage.run(samples, "eval", run.folder, progress)]
                 )
             found = fault_free_detections(exposure, samples, "eval", run.folder, "Detecting", progress)
-            if problem := why_unscorable(detector, data, samples, found):
+            if problem := why_misleading(detector, data, samples, found):
                 raise InputError(problem)
-            value, interval = map50_with_interval(found, objects)
+            value, interval = map50_with_interval(found, *labels)
             run.finish(
                 EvalSummary,
                 map50=spread.mean if spread else value,

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import platform
 import time
 from collections.abc import Iterator, Sequence
@@ -14,13 +15,14 @@ from typing import Any
 from pydantic import ConfigDict
 
 from amhr.campaign.folder import SUMMARY, RunFolder, open_run
-from amhr.data.dataset import Dataset, Sample
+from amhr.data.dataset import DataOptions, Dataset, Sample
 from amhr.data.text import read_text
 from amhr.detectors.detector import Detector, Source
 from amhr.detectors.identity import fingerprint_model
 from amhr.stored import Versioned
 from amhr.studies.bench import calibration_samples
 from amhr.studies.settings import FaultSettings, Out, Under
+from amhr.studies.shrinking import require_visible_objects
 
 IMAGES_FILE = "images.json"
 
@@ -35,6 +37,7 @@ class Summary(Versioned):
     data: str
     model_source: Source | None
     data_source: str | None
+    data_options: DataOptions = DataOptions()
     synthetic: bool
     settings: dict[str, Any]
     fingerprints: dict[str, str]
@@ -67,6 +70,10 @@ class Job:
         **inputs: str,
     ) -> None:
         self._started = time.perf_counter()
+        require_visible_objects(detector, data, samples)
+        if data.misfit:
+            logging.getLogger("amhr").warning("This run has no mAP. %s", data.misfit)
+            inputs["labels"] = digest("unfit")  # so that the run is not taken for the same once they fit
         read = [*calibration_samples(data, settings), *samples]
         self.images = Images(images={sample.name: sample.fingerprint() for sample in read})
         self.fingerprints = fingerprints = {
@@ -84,6 +91,7 @@ class Job:
             "data": data.name,
             "model_source": detector.source,
             "data_source": data.source,
+            "data_options": data.options,
             "synthetic": data.synthetic,
             "settings": values,
             "fingerprints": fingerprints,

@@ -12,6 +12,7 @@ from amhr.metrics.precision import map50
 from amhr.search.problem import Counts, Problem
 from amhr.studies.bench import spread
 from amhr.studies.job import digest
+from amhr.studies.scoring import truth
 from amhr.studies.workshop import Workshop
 
 THETA = 0.8
@@ -26,8 +27,8 @@ def map_under_faults(
     assert settings.faults and settings.repeats
     sampler = replace(settings.sampler, stream=stream)
     barrage = Barrage(ReferenceEngine(exposure, 0), sampler, settings.faults, settings.repeats)
-    objects = [sample.objects for sample in samples]
-    return Spread.of([map50(found, objects) for found in barrage.run(samples, name, shop.folder, shop.progress)])
+    labels = truth(samples)
+    return Spread.of([map50(found, *labels) for found in barrage.run(samples, name, shop.folder, shop.progress)])
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from amhr.campaign.folder import SUMMARY
 from amhr.campaign.tables import row_fault
 from amhr.data.boxes import Boxes
 from amhr.data.dataset import Dataset, Sample
-from amhr.data.load import load_dataset
+from amhr.data.load import Classes, load_dataset
 from amhr.data.text import read_text
 from amhr.detectors.adapters import as_detector
 from amhr.detectors.detector import Detector
@@ -31,8 +31,9 @@ from amhr.protect.plan import Plan
 from amhr.report.boxes import as_png, side_by_side
 from amhr.stored import Record, Versioned
 from amhr.studies.bench import calibration_samples, expose
-from amhr.studies.borrowing import borrowed, require_dataset
+from amhr.studies.borrowing import borrowed
 from amhr.studies.campaigns import TRIALS_FILE
+from amhr.studies.fitting import fit_data
 from amhr.studies.hardening import BEFORE_FILE, PLAN_FILE
 from amhr.studies.job import IMAGES_FILE, AnySummary, Images, Summary
 from amhr.studies.mission import before_and_after
@@ -82,15 +83,19 @@ def replay(
     trial: int,
     *,
     detector: Detector | nn.Module | None = None,
-    data: Dataset | None = None,
+    data: Dataset | str | Path | None = None,
+    image_dir: str | Path | None = None,
+    classes: Classes | None = None,
+    tile: int | None = None,
     original: bool = False,
     out: str | Path | None = None,
     progress: Progress = silent,
 ) -> Replay:
     """Run a trial on the reference engine, and save its picture in `out`: a folder or a .png, by default the run's.
 
-    `detector` and `data` are needed where the run's own cannot be opened again. A run with a hardened model is
-    replayed on that, or with `original` on the one that it was made from.
+    `detector` and `data` are needed where the run's own cannot be opened again. A path is opened with the run's
+    `image_dir`, `classes` and `tile`, unless others are given. A run with a hardened model is replayed on that, or with
+    `original` on the one that it was made from.
     """
     folder = Path(run).expanduser()
     if not (folder / SUMMARY).is_file() or not (folder / TRIALS_FILE).is_file():
@@ -104,7 +109,8 @@ def replay(
         planned = not original and not is_hardened(detector.model)
         models = before_and_after(detector, Plan.read(folder / PLAN_FILE) if planned else None)
         detector = models["original" if original else "hardened"]
-    data, sample = _same_data(head, data, folder, row["image"], settings)
+    data = fit_data(detector, _reopen_data(head, data, image_dir=image_dir, classes=classes, tile=tile))
+    sample = _same_sample(data, folder, row["image"], settings)
 
     fault, image = row_fault(row), sample.image()
     with borrowed(detector.model):
@@ -115,12 +121,9 @@ def replay(
         raise InputError(f"Trial {trial} did not fire this time: {fault.place} has fewer RoIs than in the run.")
     verdict = judge(visit.golden, outcome.detections, settings.criteria)
 
-    threshold, classes = (
-        settings.criteria.threshold,
-        data.classes if detector.classes() in (None, len(data.classes)) else (),
-    )
+    threshold, names = settings.criteria.threshold, detector.class_names() or (() if data.misfit else data.classes)
     after = f"trial {trial}: {verdict.cause or ('changed' if verdict.sdc else 'unchanged')}"
-    picture = side_by_side(image, {"fault-free": visit.golden, after: outcome.detections}, classes, threshold)
+    picture = side_by_side(image, {"fault-free": visit.golden, after: outcome.detections}, names, threshold)
     path = Path(out or folder).expanduser()
     if path.suffix.casefold() != ".png":
         path /= f"replay-{trial}{'-original' if hardening and original else ''}.png"
@@ -159,18 +162,22 @@ def _same_detector(head: Summary, given: Detector | nn.Module | None) -> Detecto
     return detector
 
 
-def _same_data(
-    head: Summary, data: Dataset | None, folder: Path, name: str, settings: InjectSettings
-) -> tuple[Dataset, Sample]:
-    if data is None:
-        try:
-            data = load_dataset(head.data_source or head.data)
-        except InputError as error:
-            raise InputError(f"{error} If the run's data has moved, give it with --data.") from None
-    require_dataset(data)
+def _reopen_data(head: Summary, data: Dataset | str | Path | None, **options: Any) -> Dataset:
+    given = {key: value for key, value in options.items() if value is not None}
+    if not isinstance(data, str | Path | None):
+        if given:
+            raise InputError(f"This dataset is already open. Give {next(iter(given))} to amhr.load_dataset.")
+        return data
+    try:
+        return load_dataset(data or head.data_source or head.data, **dict(head.data_options) | given)
+    except InputError as error:
+        raise InputError(f"{error} If the run's data has moved, give it with --data or --image-dir.") from None
+
+
+def _same_sample(data: Dataset, folder: Path, name: str, settings: InjectSettings) -> Sample:
     used = Images.parse(read_text(folder / IMAGES_FILE), folder / IMAGES_FILE).images
     samples = {sample.name: sample for sample in data.all}
     for each in (name, *(sample.name for sample in calibration_samples(data, settings))):
         if each not in samples or samples[each].fingerprint() != used.get(each):
             raise InputError(f"{each} in {data.name} is not as this run read it. Give the run's data, with --data.")
-    return data, samples[name]
+    return samples[name]
