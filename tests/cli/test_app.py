@@ -97,7 +97,7 @@ def test_eval_under_faults_in_another_format(amhr):
         (["inject", *DEMO, "--site", "weights"], "'feature', 'weight' or 'activation'"),
         (["inject", *DEMO, "--dtype", "int8", "--bits", "exponent"], "for int8, give all, sign, a bit from 0 to 7"),
         (["replay", ".", "0"], "holds no finished run"),
-        (["eval", "builtin:demo", "."], "not in the NWPU VHR-10 layout"),
+        (["eval", "builtin:demo", "."], "holds no images"),
         (["harden", *DEMO, "--split", "train"], "verifies on the test split"),
         (["harden", *DEMO, "--ratios", "half"], "--ratios takes numbers"),
         (["harden", *DEMO, "--plan", "absent.json"], "absent.json cannot be read"),

@@ -41,7 +41,7 @@ def _image_sets(layout: Layout, samples: Samples) -> Own:
 
 def _read_labels(path: Path) -> list[Label[str]]:
     try:
-        root = ElementTree.fromstring(path.read_bytes())
+        root = ElementTree.fromstring(path.read_bytes().lstrip())
     except DefusedXmlException:
         raise InputError(f"{path} declares XML entities, which amhr never expands. Remove its DOCTYPE.") from None
     except (ParseError, LookupError, ValueError) as error:
