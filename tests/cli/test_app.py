@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from amhr.cli.app import main
+from tests.data import formats
 
 DEMO = ["builtin:demo", "builtin:demo"]
 
@@ -28,6 +29,18 @@ def test_json_prints_the_stored_summary_alone(amhr, tmp_path):
     assert json.loads(out) == json.loads((tmp_path / "run/summary.json").read_text())
     assert json.loads(out)["settings"]["criteria"]["iou"] == 0.5
     assert "Injecting: 50 of 50" in err
+
+
+def test_the_data_options_reach_a_job_and_its_replay(amhr, scenes, tmp_path):
+    formats.dota(tmp_path / "dota", scenes.test[:2], scenes.classes)
+    (tmp_path / "dota/images").rename(tmp_path / "pictures")
+    (tmp_path / "classes.txt").write_text("\n".join(scenes.classes))
+    options = ["--image-dir", "pictures", "--classes", "classes.txt", "--tile", "120", "--engine", "reference"]
+    code, out, _ = amhr("inject", "builtin:demo", "dota", *options, "--trials", "4", "--out", "run", "--json")
+    assert (code, json.loads(out)["map50"] > 0.5) == (0, True)
+    (tmp_path / "pictures").rename(tmp_path / "moved")
+    assert "--image-dir" in amhr("replay", "run", "0")[2]
+    assert "@120x120+" in amhr("replay", "run", "0", "--image-dir", "moved")[1]
 
 
 def test_without_out_each_job_has_its_own_folder(amhr, tmp_path):
@@ -97,6 +110,7 @@ def test_eval_under_faults_in_another_format(amhr):
         (["inject", *DEMO, "--site", "weights"], "'feature', 'weight' or 'activation'"),
         (["inject", *DEMO, "--dtype", "int8", "--bits", "exponent"], "for int8, give all, sign, a bit from 0 to 7"),
         (["replay", ".", "0"], "holds no finished run"),
+        (["fetch", "nwpu"], "It knows nwpu-vhr10"),
         (["eval", "builtin:demo", "."], "holds no images"),
         (["harden", *DEMO, "--split", "train"], "verifies on the test split"),
         (["harden", *DEMO, "--ratios", "half"], "--ratios takes numbers"),

@@ -139,6 +139,12 @@ def test_an_unusable_image_is_named(content, cause):
         image_of(content)
 
 
+def test_pillows_own_pixel_limit_neither_applies_nor_changes(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 10)
+    assert image_of(encode(Image.new("L", (9, 8)), "jpeg")).shape == (3, 8, 9)
+    assert Image.MAX_IMAGE_PIXELS == 10
+
+
 def test_the_pixel_limit_is_applied_to_the_header(tmp_path):
     put(tmp_path / "real.png", png_claiming(20_000))
     assert amhr.load_dataset(tmp_path).all[0].shape() == (20_000, 20_000)

@@ -30,6 +30,7 @@ def names(samples):
         "(5,6),(20,21),1\r(1,2),(3,4),10",
         "\ufeff(5,6),(20,21),1\n\n \n\t(1,2), (3,4),\t10\n\n",
         "(5.0,6.0),(20,21),1\n(1,2),(3,4),10",
+        "(5\t6)\t(2e1\t21)\t1.0\n(1;2);(3;4);10;",
     ],
 )
 def test_labels_read_the_same_however_they_were_saved(folder, text):

@@ -30,8 +30,9 @@ def folder(tmp_path):
         "path: ../jeu de données\ntrain: [list.txt]\nvalidation: valid\n" + NAMES,
         "path: /content/gone\ndownload: raise SystemExit\n" + SPLITS + NAMES,
         "train: train/images\nval: train/images/a.PNG\ntest: valid/images\n" + NAMES,
+        "train: Train\\Images\nval: VALID/images/\n" + NAMES,
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_every_spelling_of_the_yaml_gives_the_same_data(folder, text):
     for source in (put(folder / "data.yaml", text), folder):

@@ -70,6 +70,7 @@ def image(scenes):
 
 def test_detr_gives_the_pipelines_detections_under_cocos_ids(detr, image):
     assert detr.classes() == 90
+    assert detr.class_names()[::89] == ("person", "toothbrush")
     assert detr.source.model == f"hf:{DETR}"
     assert_as_the_pipeline(detr, DETR, image, shift=0)
 

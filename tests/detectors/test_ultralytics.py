@@ -105,6 +105,17 @@ def test_detections_are_the_predictors(scenes, image, tmp_path, name, end2end):
     assert_same_boxes(detector.detect(image), predict(YOLO(path), image, nms=False if end2end else None))
 
 
+def test_a_model_tells_its_channels_and_any_real_names(checkpoint, image):
+    from ultralytics.nn.tasks import DetectionModel
+
+    detector = amhr.load_detector(DetectionModel("yolov8n.yaml", ch=1, nc=2, verbose=False))
+    detector.model.args = {"imgsz": SIZE}
+    assert (detector.blank_image().shape, detector.class_names()) == ((1, SIZE, SIZE), None)
+    assert detector.detect(image[:1]).finite
+    detector.model.names = {1: "ship", 0: "plane"}
+    assert detector.class_names() == ("plane", "ship")
+
+
 def test_both_engines_give_the_same_verdicts(checkpoint, scenes):
     detector = amhr.load_detector(f"ultralytics:{checkpoint}")
     fast, reference = (

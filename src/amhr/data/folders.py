@@ -20,6 +20,16 @@ def child(folder: Path, name: str) -> Path | None:
     return found[0] if found else None
 
 
+def in_any_case(path: Path) -> Path | None:
+    """Return what exists at a path that may have been written where letter case does not matter."""
+    if path.exists():
+        return path
+    parent = None if path.parent == path else in_any_case(path.parent)
+    if parent is None or not parent.is_dir():
+        return None
+    return parent / path.name if (parent / path.name).exists() else child(parent, path.name.casefold())
+
+
 def files_by_stem(folder: Path, suffixes: Collection[str]) -> dict[str, Path]:
     """Return the visible files with these suffixes, in name order, under their lower-case stems."""
     files: dict[str, Path] = {}

@@ -1,5 +1,6 @@
 """Read an image's header and its pixels, upright and with every band and bit."""
 
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -23,13 +24,14 @@ READ_SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".mpo", ".png", ".tif", ".tif
 # The others are listed so that they are refused by name, and not passed over.
 IMAGE_SUFFIXES = frozenset({*READ_SUFFIXES, ".avif", ".dng", ".heic", ".heif", ".jp2", ".pgm", ".ppm"})
 
-# `Image.open` would apply Pillow's pixel limit, which is below real scenes and can only be lifted for every thread.
+# `Image.open` would try every format, and some of those start other programs.
 _OPENERS: dict[bytes, Callable[[BinaryIO], Image.Image]] = {
     b"\xff\xd8": JpegImagePlugin.JpegImageFile,
     b"\x89P": PngImagePlugin.PngImageFile,
     b"BM": BmpImagePlugin.BmpImageFile,
     b"RI": WebPImagePlugin.WebPImageFile,
 }
+_PILLOW_LIMIT = threading.Lock()
 _TIFF = (b"II", b"MM")
 _TRANSPOSED, _UPSIDE_DOWN, _MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF orientations
 _PNG_DEPTH, _PNG_COLOUR = 24, 25  # offsets in the file
@@ -52,7 +54,7 @@ def read_pixels(source: Encoded, place: object) -> np.ndarray:
         elif header.format == "PNG":  # Pillow keeps only 8 bits of a colour image's 16
             pixels = imagecodecs.png_decode(file.read())
         else:
-            image = _OPENERS[_signature(file)](file)
+            image = _open_in_pillow(file)
             mode = ("L" if header.bands == 1 else "RGB") + "A" * header.alpha
             pixels = np.asarray(image if image.mode == mode else image.convert(mode))
     pixels = np.atleast_3d(pixels)[..., : header.bands + header.alpha]
@@ -81,7 +83,7 @@ def _header(source: Encoded, place: object) -> Header:
 
 
 def _pillow_header(file: BinaryIO) -> Header:
-    image = _OPENERS[_signature(file)](file)
+    image = _open_in_pillow(file)
     # A PNG's own method decodes all its pixels, in case the tag comes after them.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
     grey, alpha, peak = image.mode in ("1", "L"), image.mode == "RGBA", 255
@@ -91,6 +93,16 @@ def _pillow_header(file: BinaryIO) -> Header:
         grey, alpha = not start[_PNG_COLOUR] & 2, bool(start[_PNG_COLOUR] & 4)
         peak = 65535 if start[_PNG_DEPTH] == 16 else 255
     return Header(str(image.format), image.height, image.width, 1 if grey else 3, alpha, peak, orientation)
+
+
+def _open_in_pillow(file: BinaryIO) -> Image.Image:
+    """Pillow's pixel limit is below real scenes, so ours takes its place while the header is parsed."""
+    with _PILLOW_LIMIT:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return _OPENERS[_signature(file)](file)
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _signature(file: BinaryIO) -> bytes:

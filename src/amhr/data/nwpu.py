@@ -24,8 +24,10 @@ CLASSES = (
     "vehicle",
 )
 
-_NUMBER = r"\s*(-?\d+(?:\.\d+)?)\s*"
-_BOX = re.compile(rf"\({_NUMBER},{_NUMBER}\)\s*,\s*\({_NUMBER},{_NUMBER}\)\s*,\s*(\d+)")
+_NUMBER = r"(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)"
+_GAP = r"[,;\s]++"
+_POINT = rf"\(\s*{_NUMBER}{_GAP}{_NUMBER}\s*\)"
+_BOX = re.compile(rf"{_POINT}{_GAP}{_POINT}{_GAP}(\d+)(?:\.0+)?[,;]?")
 
 
 def is_nwpu(folder: Path) -> bool:

@@ -1,13 +1,14 @@
 """Read a YOLO data.yaml, and find the images that it lists. Its `download` script is never run."""
 
 import os
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
 from pydantic import AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from amhr.data.folders import Tree
+from amhr.data.folders import Tree, in_any_case
 from amhr.data.images import IMAGE_SUFFIXES
 from amhr.data.text import numbered_lines, read_text
 from amhr.errors import InputError
@@ -103,4 +104,5 @@ def _as_path(text: str) -> Path:
 
 def _first_existing(paths: list[Path]) -> Path | None:
     """Links are not followed, since the labels lie beside the link."""
-    return next((Path(os.path.normpath(path.absolute())) for path in paths if path.exists()), None)
+    found = chain(filter(Path.exists, paths), filter(None, map(in_any_case, paths)))
+    return next((Path(os.path.normpath(path.absolute())) for path in found), None)

@@ -70,7 +70,7 @@ class YoloDetector(SplitDetector):
         return meaningful(names) if len(names) == self.classes() else None
 
     def blank_image(self) -> Tensor:
-        return torch.zeros(3, *self._size())
+        return torch.zeros(_channels(self.model), *self._size())
 
     def _stride(self) -> int:
         return max(int(self.model.model[-1].stride.max()), 32)
@@ -129,9 +129,16 @@ def require_box_head(head: str, name: str) -> None:
 
 def adapt_yolo(model: Any, name: str) -> YoloDetector:
     require_box_head(type(model.model[-1]).__name__, name)
-    if (channels := getattr(model, "yaml", {}).get("channels", 3)) != 3:
-        raise InputError(f"{name} takes images with {channels} channels, and amhr reads RGB. Give a model for those.")
+    if _channels(model) == 4:
+        raise InputError(
+            f"{name} takes four bands, whose order in Ultralytics depends on how the training images were saved. "
+            "Wrap it in a model of your own that orders them, and give file.py:factory."
+        )
     return YoloDetector(model, name)
+
+
+def _channels(model: Any) -> int:
+    return getattr(model, "yaml", {}).get("channels", 3)
 
 
 def unwrap_yolo(wrapper: Any, name: str) -> nn.Module:

@@ -48,10 +48,10 @@ def why_misleading(detector: Detector, data: Dataset, samples: Sequence[Sample],
         detections, objects = np.nonzero(iou(boxes, sample.objects) >= MATCH_IOU)
         pairs.update(zip(sample.objects.labels[objects].tolist(), boxes.labels[detections].tolist(), strict=True))
     agreeing = sum(count for (label, given), count in pairs.items() if label == given)
-    # A weak model gives one label to everything, where other numbering gives each class its own.
+    # A weak model spreads each of its labels over many classes, where other numbering ties it to one.
     usual = {given: count for (_, given), count in reversed(pairs.most_common())}
     renumbered = sum(usual.values())
-    if renumbered < max(LEAST_EVIDENCE, CLEAR_SHARE * pairs.total()) or agreeing > (1 - CLEAR_SHARE) * pairs.total():
+    if renumbered < max(LEAST_EVIDENCE, CLEAR_SHARE * pairs.total()) or agreeing > pairs.total() / 2:
         return None
     label, given = next(pair for pair, _ in pairs.most_common() if pair[0] != pair[1])
     return (
