@@ -84,6 +84,7 @@ def test_an_unlabelled_scene_is_judged_by_its_size(detector, tmp_path):
     formats.put(tmp_path / "wide.png", blank(2000, 100))
     with pytest.raises(amhr.InputError, match="16 times"):
         amhr.inject(detector, amhr.load_dataset(tmp_path))
+    assert [tile.shape() for tile in amhr.load_dataset(tmp_path, tile=1000).all] == [(100, 1000)] * 3
 
 
 def test_no_scene_is_in_both_splits(mosaics):

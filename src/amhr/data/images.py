@@ -1,5 +1,6 @@
 """Read an image's header and its pixels, upright and with every band and bit."""
 
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -35,6 +36,9 @@ _PILLOW_LIMIT = threading.Lock()
 _TIFF = (b"II", b"MM")
 _TRANSPOSED, _UPSIDE_DOWN, _MIRRORED = (5, 6, 7, 8), (3, 4, 7, 8), (2, 3, 6, 7)  # EXIF orientations
 _PNG_DEPTH, _PNG_COLOUR = 24, 25  # offsets in the file
+
+# libpng remarks on every sloppy colour profile, at each read.
+logging.getLogger("imagecodecs").addHandler(logging.NullHandler())
 
 
 def read_header(source: Encoded, place: object) -> Header:
