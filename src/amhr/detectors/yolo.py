@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from amhr.data.boxes import Detections
+from amhr.data.classes import meaningful
 from amhr.detectors.detector import SplitDetector, Tail, Trunk
 from amhr.detectors.outputs import is_finite, read_detections
 from amhr.detectors.vision import FLOOR_MARGIN, answer, replaced
@@ -63,8 +64,13 @@ class YoloDetector(SplitDetector):
     def classes(self) -> int:
         return self.model.model[-1].nc
 
+    def class_names(self) -> tuple[str, ...] | None:
+        names = getattr(self.model, "names", ())
+        names = [names[key] for key in sorted(names)] if isinstance(names, dict) else names
+        return meaningful(names) if len(names) == self.classes() else None
+
     def blank_image(self) -> Tensor:
-        return torch.zeros(3, *self._size())
+        return torch.zeros(_channels(self.model), *self._size())
 
     def _stride(self) -> int:
         return max(int(self.model.model[-1].stride.max()), 32)
@@ -123,9 +129,16 @@ def require_box_head(head: str, name: str) -> None:
 
 def adapt_yolo(model: Any, name: str) -> YoloDetector:
     require_box_head(type(model.model[-1]).__name__, name)
-    if (channels := getattr(model, "yaml", {}).get("channels", 3)) != 3:
-        raise InputError(f"{name} takes images with {channels} channels, and amhr reads RGB. Give a model for those.")
+    if _channels(model) == 4:
+        raise InputError(
+            f"{name} takes four bands, whose order in Ultralytics depends on how the training images were saved. "
+            "Wrap it in a model of your own that orders them, and give file.py:factory."
+        )
     return YoloDetector(model, name)
+
+
+def _channels(model: Any) -> int:
+    return getattr(model, "yaml", {}).get("channels", 3)
 
 
 def unwrap_yolo(wrapper: Any, name: str) -> nn.Module:
