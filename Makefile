@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The versions that the tests run on.
 TORCH ?= torch==2.16.0 torchvision==0.29.2
 
-.PHONY: demo test lint demo-detector
+.PHONY: demo test test-slow lint demo-detector
 
 demo: .venv/.runtime
 	$(BIN)/amhr demo
@@ -11,6 +11,9 @@ demo: .venv/.runtime
 # Most of the time goes to tracing, which one process cannot spread over cores.
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+test-slow: .venv/.dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 -m slow -rP
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from amhr.studies.models import load_detector
     from amhr.studies.replaying import replay
     from amhr.studies.scrubbing import scrub
+    from amhr.studies.training import train
 
 __all__ = [
     "Criteria",
@@ -39,6 +40,7 @@ __all__ = [
     "mission",
     "replay",
     "scrub",
+    "train",
 ]
 
 # Names are imported on first use, because torch takes seconds and `amhr --help` must not wait for it.
@@ -58,6 +60,7 @@ _HOMES = {
     "mission": "studies.mission",
     "replay": "studies.replaying",
     "scrub": "studies.scrubbing",
+    "train": "studies.training",
 }
 
 

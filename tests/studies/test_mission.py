@@ -16,7 +16,7 @@ from amhr.engine.fast.engine import FastEngine
 from amhr.engine.layers import find_layers
 from amhr.engine.survey import survey
 from amhr.protect.apply import apply_plan
-from amhr.protect.hardened_file import encode_hardened
+from amhr.protect.model_file import encode_hardened
 from amhr.search.ranges import calibrate_guards
 from amhr.studies.flight import DAY, Flight
 from amhr.studies.outlook import Forecast

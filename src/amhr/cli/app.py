@@ -3,22 +3,18 @@
 import sys
 from collections.abc import Callable
 from inspect import signature
-from pathlib import Path
 from typing import Any
 
 import typer
 
 import amhr
-from amhr.cli import deployment, render
+from amhr.cli import deployment, render, training
 from amhr.cli import options as o
 from amhr.cli.mission import print_mission
 from amhr.cli.progress import progress_bars
 from amhr.metrics.criteria import DEFAULT_CRITERIA, Criteria
 from amhr.studies.flight import MISSION_TRIALS, TARGET
-from amhr.studies.settings import HARDEN_TRIALS, Under
-
-RUNS = Under(Path("runs"))
-
+from amhr.studies.settings import HARDEN_TRIALS
 
 app = typer.Typer(
     help="Measure what bit flips do to an object detector, harden it, and verify the result.",
@@ -32,7 +28,7 @@ app = typer.Typer(
 def demo(seed: o.Seed = 0, out: o.Out = None, json: o.Json = False) -> None:
     """Harden the built-in detector on synthetic scenes, offline, in about a minute."""
     with progress_bars() as progress:
-        result = amhr.demo(seed=seed, out=out or RUNS, progress=progress)
+        result = amhr.demo(seed=seed, out=out or o.RUNS, progress=progress)
     render.json(result.summary) if json else render.hardening(result)
 
 
@@ -225,6 +221,9 @@ def mission(
     render.json(result.summary) if json else print_mission(result)
 
 
+app.command()(training.train)
+
+
 @app.command()
 def fetch(name: o.DatasetName, out: o.DatasetFolder = None, url: o.Mirror = None) -> None:
     """Download a dataset, check it and unpack it. NWPU VHR-10 is for research only."""
@@ -240,7 +239,7 @@ def _run[T](job: Callable[..., T], options: dict[str, Any], **converted: Any) ->
     names = signature(job).parameters.keys() - {"data"}
     given = {name: value for name, value in (options | converted).items() if name in names and value is not None}
     with progress_bars() as progress:
-        return job(detector, data, **{"out": RUNS} | given, progress=progress)
+        return job(detector, data, **{"out": o.RUNS} | given, progress=progress)
 
 
 def _numbers(text: str) -> list[float]:

@@ -60,7 +60,7 @@ def scrub(
 def _print_export(result: Export) -> None:
     what = f"the trunk alone, since {result.trunk_only}" if result.trunk_only else "the whole detector"
     print(f"{result.model} in {result.dtype}: {what}")
-    print(f"  in: image {result.input}, " + ("prepared as the model does" if result.trunk_only else "RGB in [0, 1]"))
+    print(f"  in: image {result.input}, " + ("prepared as the model does" if result.trunk_only else "in [0, 1]"))
     for name, shape in result.outputs.items():
         print(f"  out: {name} {shape}")
     if result.left_out:

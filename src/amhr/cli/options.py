@@ -8,6 +8,8 @@ from typer import Argument, Option
 from amhr.faults import bits, sampling
 from amhr.studies import settings
 
+RUNS = settings.Under(Path("runs"))
+
 _MODEL, _FAULTS, _SEVERE, _SEARCH = "Model and images", "Faults", "What counts as a severe error", "Hardening"
 _FLIGHT = "The flight"
 
@@ -15,8 +17,8 @@ Model = Annotated[
     str,
     Argument(
         metavar="MODEL",
-        help="torchvision:NAME, a hardened .safetensors file, file.py:factory, package.module:factory, hf:REPO, "
-        "ultralytics:FILE or builtin:demo.",
+        help="torchvision:NAME, a trained or hardened .safetensors file, file.py:factory, package.module:factory, "
+        "hf:REPO, ultralytics:FILE or builtin:demo.",
     ),
 ]
 Data = Annotated[

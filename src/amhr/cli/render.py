@@ -35,7 +35,7 @@ def json(summary: Record) -> None:
 def evaluation(result: Evaluation) -> None:
     summary = result.summary
     heading(summary)
-    rows = [["fault-free mAP50", _map50(summary.fault_free_map50, summary.fault_free_interval)]]
+    rows = [["fault-free mAP50", map50(summary.fault_free_map50, summary.fault_free_interval)]]
     rows += _spread_rows(summary, summary.under_faults)
     table(["", "with its 95% interval"], rows)
     footing(summary, result.folder)
@@ -46,7 +46,7 @@ def _spread_rows(summary: Summary, spread: Spread | None) -> list[list[str]]:
         return []
     deviation = "" if spread.std is None else f", standard deviation {100 * spread.std:.1f}"
     return [
-        [f"mean mAP50 under {summary.settings['faults']:,} faults", _map50(spread.mean, spread.interval)],
+        [f"mean mAP50 under {summary.settings['faults']:,} faults", map50(spread.mean, spread.interval)],
         [f"  over {len(spread.values)} repeats", f"from {100 * spread.min:.1f} to {100 * spread.max:.1f}{deviation}"],
     ]
 
@@ -172,17 +172,17 @@ def _rows(findings: Findings) -> list[list[str]]:
         rows.append(["more mistakes (IVMOD)", str(findings.ivmod)])
     if findings.unfired:
         rows.append(["faults that never fired", f"{findings.unfired:,}, left out of every rate"])
-    return [*rows, ["fault-free mAP50", _map50(findings.map50, findings.map50_interval)]]
+    return [*rows, ["fault-free mAP50", map50(findings.map50, findings.map50_interval)]]
 
 
-def _map50(value: float | None, interval: Interval | None) -> str:
+def map50(value: float | None, interval: Interval | None) -> str:
     if value is None:
         return "none: the images have no objects in the model's classes"
     return f"{100 * value:.1f}" + (f" ({100 * interval.low:.1f} to {100 * interval.high:.1f})" if interval else "")
 
 
 def heading(summary: Summary) -> None:
-    dtype = summary.settings["dtype"]
+    dtype = summary.settings.get("dtype", "float32")
     print(f"{summary.model} on {summary.data}" + ("" if dtype == "float32" else f", in simulated {dtype}"))
     if summary.synthetic:
         print("The scenes are generated: these figures show how amhr works, not how real imagery behaves.")

@@ -12,13 +12,17 @@ _WAY_OUT = "List the model's classes in its order, as the labels spell them, in 
 
 def fit_data(detector: Detector, data: Dataset) -> Dataset:
     """Labels that cannot be fitted only rule out mAP, so their `misfit` is recorded and not raised."""
-    if not isinstance(data, Dataset):
-        raise InputError(f"Expected a dataset, and got {type(data).__name__}. Open it with amhr.load_dataset.")
-    data = replace(data.with_channels(len(detector.blank_image())), misfit=None)
+    data = replace(require_dataset(data).with_channels(len(detector.blank_image())), misfit=None)
     if not data.labelled:
         return data
     fitted = _fit_classes(detector, data)
     return replace(data, misfit=fitted) if isinstance(fitted, str) else fitted
+
+
+def require_dataset(data: object) -> Dataset:
+    if not isinstance(data, Dataset):
+        raise InputError(f"Expected a dataset, and got {type(data).__name__}. Open it with amhr.load_dataset.")
+    return data
 
 
 def _fit_classes(detector: Detector, data: Dataset) -> Dataset | str:

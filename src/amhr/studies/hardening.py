@@ -20,7 +20,7 @@ from amhr.metrics.intervals import Reduction, Spread
 from amhr.progress import Progress, silent
 from amhr.protect.apply import apply_plan, check_plan
 from amhr.protect.cost import Cost, measure_cost
-from amhr.protect.hardened_file import encode_hardened
+from amhr.protect.model_file import encode_hardened
 from amhr.protect.plan import Plan
 from amhr.search.problem import Problem
 from amhr.studies import gaps

@@ -19,7 +19,7 @@ from amhr.data.dataset import DataOptions, Dataset, Sample
 from amhr.data.text import read_text
 from amhr.detectors.detector import Detector, Source
 from amhr.detectors.identity import fingerprint_model
-from amhr.stored import Versioned
+from amhr.stored import Record, Versioned
 from amhr.studies.bench import calibration_samples
 from amhr.studies.settings import FaultSettings, Out, Under
 from amhr.studies.shrinking import require_visible_objects
@@ -66,7 +66,7 @@ class Job:
         detector: Detector,
         data: Dataset,
         samples: Sequence[Sample],
-        settings: FaultSettings,
+        settings: Record,
         **inputs: str,
     ) -> None:
         self._started = time.perf_counter()
@@ -74,7 +74,7 @@ class Job:
         if data.misfit:
             logging.getLogger("amhr").warning("This run has no mAP. %s", data.misfit)
             inputs["labels"] = digest("unfit")  # so that the run is not taken for the same once they fit
-        read = [*calibration_samples(data, settings), *samples]
+        read = [*(calibration_samples(data, settings) if isinstance(settings, FaultSettings) else ()), *samples]
         self.images = Images(images={sample.name: sample.fingerprint() for sample in read})
         self.fingerprints = fingerprints = {
             "model": fingerprint_model(detector.model),

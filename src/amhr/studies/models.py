@@ -15,12 +15,12 @@ from amhr.detectors.weights import load_weights, read_weights
 from amhr.detectors.yolo_files import is_built_in, is_yaml, load_yolo
 from amhr.detectors.zoo import require_known, skeleton_for
 from amhr.errors import InputError
-from amhr.protect.hardened_file import read_hardened
+from amhr.protect.model_file import HEADER_KEY, read_model
 from amhr.studies import factories, trust
 
 _FORMS = (
-    "torchvision:NAME with --weights FILE, a hardened .safetensors file, file.py:factory, module:factory, hf:REPO, "
-    f"ultralytics:FILE or {DEMO}"
+    "torchvision:NAME with --weights FILE, a trained or hardened .safetensors file, file.py:factory, module:factory, "
+    f"hf:REPO, ultralytics:FILE or {DEMO}"
 )
 _NAMED = ("torchvision:", "builtin:")
 _HF, _YOLO = "hf:", "ultralytics:"
@@ -31,7 +31,7 @@ def load_detector(
 ) -> Detector:
     """Open a detector. `base` is the model that a hardened file was made from, where amhr cannot build that by name."""
     name = type(model).__name__ if isinstance(model, nn.Module) else str(model)
-    is_file = _is_hardened_file(name)
+    is_file = _is_model_file(name)
     if base is not None and not is_file:
         raise InputError(f"--base is only for a hardened .safetensors file, and {name} is not one. Leave it out.")
     is_layout = name.startswith(_YOLO) and is_yaml(name)
@@ -47,7 +47,7 @@ def load_detector(
     )
     if is_file:
         original = _open(source.base, None) if source.base else None if base is None else as_detector(base)
-        detector = read_hardened(Path(source.model), original)
+        detector = read_model(Path(source.model), original)
     else:
         detector = _open(source.model, Path(source.weights) if source.weights else None)
     if is_layout and weights is None:
@@ -57,7 +57,7 @@ def load_detector(
 
 def reopen(source: Source) -> Detector:
     """Open the model that a stored run names, but never code that this user has not run before."""
-    code = source.base if _is_hardened_file(source.model) else source.model
+    code = source.base if _is_model_file(source.model) else source.model
     if code and not code.startswith(_NAMED) and not trust.was_opened(_trust_name(code)):
         raise InputError(
             f"This run names {code!r:.200}, which you have not opened here, and a run never starts code by itself. "
@@ -95,14 +95,14 @@ def _from_zoo(name: str, weights: Path | None) -> nn.Module:
     if weights is None:
         raise InputError(f"{name} has no weights of its own. Give the trained ones with --weights FILE.")
     state, metadata = read_weights(weights)
-    if "amhr" in metadata:
-        raise InputError(f"{weights} is a whole hardened model. Give it as MODEL, without --weights.")
+    if HEADER_KEY in metadata:
+        raise InputError(f"{weights} is a whole model. Give it as MODEL, without --weights.")
     model = skeleton_for(name, state, weights)
     load_weights(model, state, weights)
     return model
 
 
-def _is_hardened_file(name: str) -> bool:
+def _is_model_file(name: str) -> bool:
     return name.casefold().endswith(".safetensors") and not name.startswith((_HF, _YOLO))
 
 
@@ -117,7 +117,7 @@ def _absolute(name: str) -> str:
     file, colon, function = name.rpartition(":")
     if file.endswith(".py"):
         return f"{_resolve(file)}{colon}{function}"
-    return _resolve(name) if _is_hardened_file(name) else name
+    return _resolve(name) if _is_model_file(name) else name
 
 
 def _resolve(path: str | Path) -> str:
