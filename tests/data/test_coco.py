@@ -58,6 +58,21 @@ def test_a_file_for_each_split(tmp_path, labels, images):
     assert amhr.load_dataset(tmp_path / labels.format("val")).all[0].source == data.test[0].source
 
 
+def test_parts_and_unions_of_the_splits_are_passed_over_aloud(tmp_path, caplog):
+    for name, stems in {"train": "a", "test": "bc", "test_inshore": "b", "train_test": "abc"}.items():
+        put(tmp_path / f"annotations/{name}.json", content(*(f"{stem}.png" for stem in stems)))
+        for stem in stems:
+            put(tmp_path / f"images/{name}/{stem}.png", blank())
+    data = amhr.load_dataset(tmp_path)
+    assert (names(data.train), names(data.test)) == (["a.png"], ["b.png", "c.png"])
+    assert "and not annotations/test_inshore.json" in caplog.text
+    assert amhr.load_dataset(tmp_path / "annotations/test_inshore.json").all[0].source.parent.name == "test_inshore"
+    assert "only test images" in caplog.text
+    (tmp_path / "annotations/train.json").rename(tmp_path / "annotations/train_part1.json")
+    with pytest.raises(amhr.InputError, match="several COCO files"):
+        amhr.load_dataset(tmp_path)
+
+
 def test_roboflows_heading_is_not_a_class(file):
     categories = [
         {"id": 0, "name": "ship", "supercategory": "none"},

@@ -38,6 +38,11 @@ def test_val_is_the_test_split_when_the_test_labels_are_withheld(folder, caplog)
     assert "The test images" in caplog.text
 
 
+def test_roboflows_yaml_does_not_hide_the_labels(folder):
+    config = put(folder / "data.yaml", "train: train/images\nval: val/images\nnames: [harbor, small-vehicle]")
+    assert [len(amhr.load_dataset(source).test[0].objects) for source in (config, folder)] == [2, 2]
+
+
 def test_it_is_told_from_yolo_by_its_lines(tmp_path):
     put(tmp_path / "images/P1.png", blank())
     put(tmp_path / "labels/P1.txt", LINES)

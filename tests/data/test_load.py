@@ -45,6 +45,14 @@ def test_a_folder_of_images_is_split_by_its_subfolders_or_its_lists(tmp_path):
         amhr.load_dataset(tmp_path)
 
 
+def test_roboflows_copies_of_an_image_stay_in_one_split(tmp_path):
+    for number in range(30):
+        put(tmp_path / f"{number % 10}_png.rf.{number:032x}.png", blank())
+    data = amhr.load_dataset(tmp_path)
+    train, test = ({name[0] for name in names(split)} for split in (data.train, data.test))
+    assert (len(train), len(test), len(data.train)) == (7, 3, 21)
+
+
 def test_unlabelled_images_serve_every_job_but_map(detector, scenes, tmp_path):
     formats.save_images(tmp_path / "images", scenes.test[:4])
     data, job = amhr.load_dataset(tmp_path / "images"), {"engine": "reference", "images": 1}

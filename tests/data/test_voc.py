@@ -83,6 +83,31 @@ def test_a_broken_file_is_named_with_its_cause(folder, text, cause):
         amhr.load_dataset(folder)
 
 
+def test_folders_that_repeat_others_or_hold_stray_images_are_pointed_out(folder, caplog):
+    for name in ("JPEGImages_test/a.PNG", "JPEGImages_BBox_GT/b.PNG", "JPEGImages_more/e.PNG", "negatives/f.PNG"):
+        put(folder / name, blank())
+    put(folder / "Annotations_test/a.xml", XML)
+    data = amhr.load_dataset(folder)
+    assert (names(data.all), len(data.all[0].objects)) == ([f"{stem}.PNG" for stem in "abcde"], 2)
+    assert "Annotations_test only repeats" in caplog.text
+    assert "f.PNG is outside the images' folder. Such images are not used: 1 in all" in caplog.text
+
+
+def test_diors_horizontal_boxes_are_read(tmp_path):
+    put(tmp_path / "JPEGImages-trainval/1.png", blank())
+    put(tmp_path / "Annotations/Horizontal Bounding Boxes/1.xml", XML)
+    put(tmp_path / "Annotations/Oriented Bounding Boxes/1.xml", XML.replace("bndbox", "robndbox"))
+    assert len(amhr.load_dataset(tmp_path).all[0].objects) == 2
+
+
+def test_an_image_labelled_in_another_format_is_not_background(folder):
+    put(folder / "Annotations/a.txt", "0 0.5 0.5 0.1 0.1")
+    assert len(amhr.load_dataset(folder).all) == 4
+    (folder / "Annotations/a.xml").unlink()
+    with pytest.raises(amhr.InputError, match=r"a\.txt labels its image as text"):
+        amhr.load_dataset(folder)
+
+
 def test_labels_without_an_image_are_refused(folder):
     (folder / "JPEGImages/c.PNG").unlink()
     with pytest.raises(amhr.InputError, match=r"c\.xml has no image"):

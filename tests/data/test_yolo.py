@@ -72,6 +72,23 @@ def test_no_test_image_stays_a_training_image(folder, val, sizes, warning, caplo
     assert warning in caplog.text
 
 
+def test_a_split_without_labels_is_not_background(folder, caplog):
+    put(folder / "test/images/e.PNG", blank())
+    data = amhr.load_dataset(put(folder / "data.yaml", f"{SPLITS}test: test/images\n{NAMES}"))
+    assert (len(data.all), names(data.test)) == (4, ["d.PNG"])
+    assert "The test images" in caplog.text
+
+
+def test_each_folders_class_list_must_agree(folder):
+    (folder / "data.yaml").unlink()
+    put(folder / "train/labels/classes.txt", "plane")
+    put(folder / "valid/labels/classes.txt", "plane\nship")
+    assert amhr.load_dataset(folder).classes == ("plane", "ship")
+    put(folder / "train/labels/classes.txt", "ship\nplane")
+    with pytest.raises(amhr.InputError, match="number the classes differently"):
+        amhr.load_dataset(folder)
+
+
 def test_labels_without_a_yaml(folder):
     data = amhr.load_dataset(folder / "valid/labels", image_dir=folder / "valid/images")
     assert (data.classes, rows(data.all[0].objects)) == (("class_0", "class_1"), [[40, 15, 60, 35, 2]])

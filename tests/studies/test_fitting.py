@@ -11,6 +11,7 @@ from amhr.data.boxes import Boxes
 from amhr.data.images import read_pixels
 from amhr.detectors.adapters import as_detector
 from amhr.studies.fitting import fit_data
+from amhr.studies.scoring import why_misleading
 from tests.data import formats
 from tests.data.formats import blank, rows, sample_of
 
@@ -36,6 +37,7 @@ def test_classes_are_matched_by_name(tmp_path, write):
     assert fitted(tmp_path, write, ("Boat", "N/A", "N/A", "person", "car")) == [4, 5, 1]
     assert fitted(tmp_path, write, ("x", "y", "z"), listed=["car", "boat", "person"]) == [3, 1, 2]
     assert "the model lacks boat" in fitted(tmp_path, write, ("car", "person", "ship"))
+    assert "'car' in another place" in fitted(tmp_path, write, THINGS, listed=["car", "person", "boat"])
 
 
 @pytest.mark.parametrize(
@@ -83,6 +85,23 @@ def test_labels_in_another_order_never_give_a_silent_zero(detector, scenes):
     )
     with pytest.raises(amhr.InputError, match=r"under other labels.*--classes"):
         amhr.evaluate(detector, shifted, images=6)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "listed", "refused"),
+    [
+        ({(1, 1): 50, (2, 3): 6, (3, 2): 6}, None, True),
+        ({(1, 1): 50, (2, 3): 6}, THINGS, True),
+        ({(1, 1): 50, (2, 3): 6}, None, False),
+        ({(1, 1): 50, (2, 3): 6, (3, 3): 6}, THINGS, False),
+    ],
+)
+def test_a_common_class_in_its_place_does_not_hide_the_others(tmp_path, pairs, listed, refused):
+    both = [pair for pair, count in pairs.items() for _ in range(count)]
+    objects, found = ([(x, 0, x + 1, 9, pair[side]) for x, pair in enumerate(both)] for side in (0, 1))
+    data = amhr.load_dataset(formats.coco(tmp_path, [sample_of(blank(), objects)], THINGS), classes=listed)
+    problem = why_misleading(as_detector(Stub(3)), data, data.all, [Boxes.labelled(found)])
+    assert ("it gives 3 for 'car'" in (problem or "")) == refused
 
 
 @pytest.mark.parametrize("channels", [1, 4])

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from amhr.data.images import IMAGE_SUFFIXES
@@ -46,16 +47,16 @@ class Catalogue:
         return _parts(path).stem in self._by_stem
 
     def find(self, path: str, place: object, near: str = "") -> str | None:
-        """Return the name with this stem whose folders are most like those of `path`, or the split that is `near`."""
+        """Return the name with this stem whose folders are most like those of `path`, or like the file `near`."""
         wanted = _parts(path)
         alike = self._by_stem.get(wanted.stem, {})
         if len(alike) < 2:
             return next(iter(alike), None)
-        around = wanted.surroundings(near)
+        around, namesake = wanted.surroundings(near), PurePosixPath(near).stem.casefold()
 
         def likeness(name: str) -> tuple[int, ...]:
             parts = alike[name]
-            shared = len(parts.surroundings() & around)
+            shared = len(parts.surroundings() & around) + (namesake in parts.folders)
             return shared, parts.folders == wanted.folders, parts.suffix == wanted.suffix, -len(parts.folders)
 
         best, second, *_ = sorted(alike, key=likeness, reverse=True)

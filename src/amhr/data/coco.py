@@ -1,8 +1,9 @@
 """Read COCO: one JSON file, or one for each split."""
 
 import logging
+import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -21,6 +22,7 @@ from amhr.errors import InputError
 from amhr.stored import Record
 
 _Id = Annotated[int | str, Field(union_mode="left_to_right")]
+_WHOLE_SPLIT = re.compile(r"(instances_)?[a-z]+\d*", re.IGNORECASE)
 
 
 class _Part(Record):
@@ -66,9 +68,8 @@ def read_coco_file(file: Path, image_dir: Path | None) -> Dataset:
 
 
 def read_coco(folder: Path, files: Mapping[str, Path], image_dir: Path | None) -> Dataset:
+    files = _one_for_each_split(folder, files)
     splits = [split_named(name) for name in files]
-    if len(files) > 1 and (None in splits or len(set(splits)) < len(splits)):
-        raise InputError(f"{folder} holds several COCO files ({', '.join(files):.300}). Give one of them as DATA.")
     pictures = _Pictures(image_dir or folder, beside=image_dir is None)
     labels: dict[Path, list[Label[int]]] = {}
     categories: dict[int, _Category] = {}
@@ -97,6 +98,22 @@ def read_coco(folder: Path, files: Mapping[str, Path], image_dir: Path | None) -
         numbering=numbering_of(classes),
         ids=tuple(category.id for category in kept),
     )
+
+
+def _one_for_each_split(folder: Path, files: Mapping[str, Path]) -> Mapping[str, Path]:
+    """HRSID and SSDD add parts and unions of their splits, such as test_inshore.json and train_test2017.json."""
+
+    def are_splits(names: Collection[str]) -> bool:
+        return 1 < len(names) == len(set(map(split_named, names)) - {None})
+
+    if len(files) == 1 or are_splits(files):
+        return files
+    whole = {name: path for name, path in files.items() if split_named(name) and _WHOLE_SPLIT.fullmatch(path.stem)}
+    if not are_splits(whole):
+        raise InputError(f"{folder} holds several COCO files ({', '.join(files):.300}). Give one of them as DATA.")
+    others = ", ".join(name for name in files if name not in whole)
+    logging.getLogger("amhr").warning("%s", f"{folder}: {' and '.join(whole)} are read, and not {others:.300}.")
+    return whole
 
 
 def _mentions(path: Path, *keys: bytes) -> bool:
@@ -175,5 +192,6 @@ class _Pictures:
         if found := self._catalogue.find(name, file, near):
             return self._root / found
         raise InputError(
-            f"{file} lists {name!r:.200}, which is not in {self._root}. Give the images' folder with --image-dir."
+            f"{file} lists {name!r:.200}, which is not in {self._root}. Give the images' folder with --image-dir or, "
+            "if you have only another split's images, that split's file as DATA."
         )

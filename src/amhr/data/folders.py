@@ -1,6 +1,9 @@
 """List a dataset's folders as every operating system leaves them."""
 
+import logging
 import os
+import re
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -70,6 +73,25 @@ def under(files: dict[str, Path], *folders: str) -> dict[str, Path]:
         for name, path in files.items()
         if any(part.startswith(folders) for part in name.casefold().split("/")[:-1])
     }
+
+
+def without_repeats(files: dict[str, Path]) -> dict[str, Path]:
+    """Leave out a folder such as `JPEGImages_test` if `JPEGImages` beside it has a file for each of its own."""
+    stems: dict[Path, set[str]] = defaultdict(set)
+    for path in files.values():
+        stems[path.parent].add(path.stem)
+    repeats = [
+        folder
+        for folder, own in stems.items()
+        if (base := re.match(r"(.+?)[-_ ]", folder.name)) and own <= stems.get(folder.parent / base[1], set())
+    ]
+    if repeats:
+        logging.getLogger("amhr").warning(
+            "%s",
+            f"{repeats[0]} only repeats the file names of the folder that it is named after. "
+            f"Such folders are not used: {len(repeats):,} in all.",
+        )
+    return {name: path for name, path in files.items() if path.parent not in repeats}
 
 
 def short_names(paths: Sequence[Path]) -> list[str]:

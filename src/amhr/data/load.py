@@ -9,6 +9,7 @@ from amhr.data.classes import as_listed, read_classes
 from amhr.data.coco import coco_files, read_coco, read_coco_file
 from amhr.data.dataset import DataOptions, Dataset
 from amhr.data.dota import is_dota, read_dota
+from amhr.data.folders import under
 from amhr.data.nwpu import is_nwpu, read_nwpu
 from amhr.data.pairing import Layout
 from amhr.data.scenes import synthetic_dataset
@@ -66,7 +67,10 @@ def _read(path: Path, image_dir: Path | None) -> Dataset:
     if path.suffix.casefold() not in _YAML:
         raise InputError(f"{path} is not a dataset. {_FORMS}")
     _refuse_image_dir(image_dir, path)
-    return read_yolo(path.absolute())
+    data, layout = read_yolo(path.absolute()), Layout(path.absolute().parent, None)
+    # Roboflow puts a data.yaml beside DOTA's labels too.
+    files = {} if data.labelled else under(layout.tree.files(".txt"), "labeltxt")
+    return read_dota(layout, files) if files else data
 
 
 def _read_folder(folder: Path, image_dir: Path | None) -> Dataset:

@@ -27,7 +27,7 @@ CLASSES = (
 _NUMBER = r"(-?\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)"
 _GAP = r"[,;\s]++"
 _POINT = rf"\(\s*{_NUMBER}{_GAP}{_NUMBER}\s*\)"
-_BOX = re.compile(rf"{_POINT}{_GAP}{_POINT}{_GAP}(\d+)(?:\.0+)?[,;]?")
+_BOX = re.compile(rf"{_POINT}{_GAP}{_POINT}{_GAP}(\d+)(?:\.0+)?\s*[,;]?")
 
 
 def is_nwpu(folder: Path) -> bool:

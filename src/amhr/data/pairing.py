@@ -1,7 +1,7 @@
 """Pair images with their label files, for the formats that have a file for each image."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,9 @@ from posixpath import dirname
 from amhr.data.catalogue import Catalogue, split_named
 from amhr.data.classes import in_name_order
 from amhr.data.dataset import Dataset, Samples
-from amhr.data.folders import Tree, under
+from amhr.data.folders import Tree, under, without_repeats
 from amhr.data.labels import Label, labelled_samples
-from amhr.data.splits import Own, grouped, split_samples
+from amhr.data.splits import Own, grouped, split_samples, withheld
 from amhr.errors import InputError
 
 LABEL_FOLDERS = ("label", "annotations", "annfiles")
@@ -37,7 +37,7 @@ class Layout:
     def _images(self) -> dict[str, Path]:
         """Masks and previews lie in folders beside the images' own, under the same names."""
         images = self.image_tree.images()
-        return under(images, "images", "jpegimages") or images
+        return without_repeats(under(images, "images", "jpegimages") or images)
 
     @cached_property
     def _catalogue(self) -> Catalogue:
@@ -55,28 +55,34 @@ class Layout:
         folders = {dirname(name) for name, path in files.items() if self._catalogue.has(path.stem)}
         return {name: path for name, path in files.items() if dirname(name) in folders}
 
-    def pairs(self, label_files: Mapping[str, Path]) -> list[Pair]:
+    def pairs(self, label_files: dict[str, Path]) -> list[Pair]:
         """An image without a label file is background, unless its whole split has none."""
         self.image_tree.require_images("If they lie elsewhere, give their folder with --image-dir.")
         owners: dict[str, str] = {}
-        for name, path in label_files.items():
+        for name, path in without_repeats(label_files).items():
             image = self._catalogue.find(name.removesuffix(path.suffix), path)
             if image is None:
                 raise InputError(
                     f"{path} has no image in {self.image_tree.root}. Restore the image or remove its labels."
                 )
             if (first := owners.setdefault(image, name)) != name:
-                raise InputError(f"{label_files[first]} and {path} both label {image}. Keep only one in the folder.")
+                raise InputError(
+                    f"{label_files[first]} and {path} both label {image}. Keep only one set of labels in the folder, "
+                    f"or give that set's folder as DATA with --image-dir {self.image_tree.root}."
+                )
         pairs = []
         for name, path in self._images.items():
             owner = owners.get(name, "")
             pairs.append(Pair(path, label_files.get(owner), split_named(dirname(owner)) or split_named(dirname(name))))
-        withheld = {pair.split for pair in pairs if pair.split} - {pair.split for pair in pairs if pair.labels}
-        for split in sorted(filter(None, withheld)):
+        self._point_out_strays()
+        unused = withheld(((pair.split, pair.labels) for pair in pairs), self.folder)
+        return [pair for pair in pairs if pair.split not in unused]
+
+    def _point_out_strays(self) -> None:
+        if strays := [path for name, path in self.image_tree.images().items() if not self._catalogue.has(name)]:
             logging.getLogger("amhr").warning(
-                "The %s images of %s have no labels, and are not used.", split, self.folder
+                "%s", f"{strays[0]} is outside the images' folder. Such images are not used: {len(strays):,} in all."
             )
-        return [pair for pair in pairs if pair.split not in withheld]
 
 
 def folder_splits(samples: Samples, pairs: Sequence[Pair]) -> Own:
@@ -85,7 +91,7 @@ def folder_splits(samples: Samples, pairs: Sequence[Pair]) -> Own:
 
 def named_dataset(
     layout: Layout,
-    files: Mapping[str, Path],
+    files: dict[str, Path],
     read: Callable[[Path], list[Label[str]]],
     listed_splits: Callable[[Samples], Own] = lambda _: {},
 ) -> Dataset:

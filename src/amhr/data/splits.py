@@ -36,6 +36,17 @@ def grouped(samples: Iterable[Sample], splits: Iterable[str | None]) -> Own:
     return own
 
 
+def withheld(images: Iterable[tuple[str | None, Path | None]], place: Path) -> set[str]:
+    """Given each image's split and label file, return the splits that have no labels, while others do."""
+    labelled: dict[str | None, bool] = {}
+    for split, file in images:
+        labelled[split] = labelled.get(split, False) or file is not None
+    bare = {split for split, has in labelled.items() if split and not has and any(labelled.values())}
+    for split in sorted(bare):
+        logging.getLogger("amhr").warning("The %s images of %s have no labels, and are not used.", split, place)
+    return bare
+
+
 def listed(listing: Path, samples: Samples) -> Samples:
     by_name = {sample.name: sample for sample in samples}
     catalogue, chosen = Catalogue(by_name), []
@@ -76,13 +87,22 @@ def _from_own(own: Own, samples: Samples) -> tuple[Samples, Samples] | None:
         logging.getLogger("amhr").warning(
             "%s", f"{len(given) - len(train):,} training images, such as {shared.place}, are test images too. {outcome}"
         )
+    if held_out and not given and not train:
+        logging.getLogger("amhr").warning(
+            "%s",
+            f"There are only test images, such as {test[0].place}, so they are divided 70/30. "
+            "Use --split all to score all of them, or give the whole dataset's folder as DATA.",
+        )
     return (train, test) if train and test else None
 
 
 def _seeded_share(samples: Samples) -> Samples:
+    # Roboflow saves each augmented copy of an image as NAME.rf.HASH, and they must stay together.
+    originals = [sample.name.partition(".rf.")[0] for sample in samples]
     # Ordering by a hash gives the same split under every version of every library.
-    shuffled = sorted(samples, key=lambda sample: hashlib.sha256(sample.name.encode()).digest())
-    return _without(samples, shuffled[int(TRAIN_SHARE * len(samples) + 1e-9) :])
+    shuffled = sorted(set(originals), key=lambda name: hashlib.sha256(name.encode()).digest())
+    chosen = set(shuffled[: int(TRAIN_SHARE * len(shuffled) + 1e-9)])
+    return tuple(sample for sample, name in zip(samples, originals, strict=True) if name in chosen)
 
 
 def _without(samples: Samples, others: Sequence[Sample]) -> Samples:

@@ -18,14 +18,24 @@ _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True
 
 
 def voc_files(layout: Layout) -> dict[str, Path]:
-    """Satellite products keep XML of another kind beside their images."""
+    """Satellite products keep XML of another kind beside their images, and DIOR has its objects again, oriented."""
     files = layout.label_files(".xml")
+    files = under(files, "horizontal bounding boxes") or files
     is_voc = under(files, "annotations") or any(b"<annotation" in path.read_bytes().lower() for path in files.values())
     return files if is_voc else {}
 
 
 def read_voc(layout: Layout, files: dict[str, Path]) -> Dataset:
+    _refuse_mixed(layout, files)
     return named_dataset(layout, files, _read_labels, partial(_image_sets, layout))
+
+
+def _refuse_mixed(layout: Layout, files: dict[str, Path]) -> None:
+    """One click in LabelImg changes the format, and the images labelled after it would pass for background."""
+    bare = {path.stem for path in layout.image_tree.images().values()} - {path.stem for path in files.values()}
+    for path in layout.label_files(".txt").values():
+        if path.stem in bare and path.read_bytes().strip():
+            raise InputError(f"{path} labels its image as text, and the others have XML. Save all in one format.")
 
 
 def _image_sets(layout: Layout, samples: Samples) -> Own:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from amhr.data.classes import numbering_of, read_classes
 from amhr.data.dataset import Dataset, Samples
-from amhr.data.folders import child, files_by_stem
+from amhr.data.folders import Tree, child, files_by_stem
 from amhr.data.images import read_header
 from amhr.data.labels import Label, enclosing, labelled_samples, numbers
 from amhr.data.pairing import Layout, folder_splits
-from amhr.data.splits import split_samples
+from amhr.data.splits import split_samples, withheld
 from amhr.data.text import numbered_lines
 from amhr.data.yolo_config import MAX_CLASSES, images_at, locate, read_config, unnamed
 from amhr.errors import InputError
@@ -38,9 +38,12 @@ def read_yolo(file: Path) -> Dataset:
         raise InputError(f"The folders that {file} names hold no images. Correct train and val.")
     paths = list(dict.fromkeys(path for each in images.values() for path in each))
     files = _label_files(paths, complete=all(entry.is_dir() for entry in entries))
+    unused = withheld(((split, files[path]) for split, each in images.items() for path in each), file)
+    images = {split: each for split, each in images.items() if split not in unused}
+    files = {path: files[path] for each in images.values() for path in each}
     classes = config.classes()
     samples = _samples(files, len(classes), math.prod(config.kpt_shape or [0]))
-    by_path = dict(zip(paths, samples, strict=True))
+    by_path = dict(zip(files, samples, strict=True))
     own = {split: [by_path[path] for path in dict.fromkeys(each)] for split, each in images.items()}
     # A train.txt beside the YAML is either one of its own lists, or older than its splits.
     undivided = all(entry.is_dir() for entry in entries) and all(len(each) == len(samples) for each in own.values())
@@ -49,15 +52,25 @@ def read_yolo(file: Path) -> Dataset:
 
 
 def read_yolo_folder(layout: Layout, files: dict[str, Path]) -> Dataset:
-    """LabelImg lists the classes in classes.txt, and Darknet in a .names file."""
-    lists = [path for path in layout.tree.files(".txt").values() if path.name.casefold() == "classes.txt"]
-    lists += layout.tree.files(".names").values()
-    names = read_classes(lists[0]) if lists else ()
+    names = _listed_classes(layout.tree)
     pairs = layout.pairs(files)
     samples = _samples({pair.image: pair.labels for pair in pairs}, len(names) or MAX_CLASSES, 0)
     classes = names or unnamed(max(int(sample.objects.labels.max(initial=0)) for sample in samples))
     splits = split_samples(layout.folder, samples, folder_splits(samples, pairs))
     return Dataset(str(layout.folder), classes, samples, *splits, numbering=numbering_of(classes))
+
+
+def _listed_classes(tree: Tree) -> tuple[str, ...]:
+    """LabelImg keeps a classes.txt in each folder, as far as it got. Darknet has a .names file, or _darknet.labels."""
+    files = [path for path in tree.files(".txt").values() if path.name.casefold() == "classes.txt"]
+    lists = {path: read_classes(path) for path in files or tree.files(".names", "_darknet.labels").values()}
+    if not lists:
+        return ()
+    longest = max(lists, key=lambda path: len(lists[path]))
+    for path, names in lists.items():
+        if names != lists[longest][: len(names)]:
+            raise InputError(f"{path} and {longest} number the classes differently. Keep one that fits all the labels.")
+    return lists[longest]
 
 
 def _label_files(images: list[Path], complete: bool) -> dict[Path, Path | None]:

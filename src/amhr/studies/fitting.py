@@ -28,6 +28,11 @@ def require_dataset(data: object) -> Dataset:
 def _fit_classes(detector: Detector, data: Dataset) -> Dataset | str:
     names, own = detector.class_names(), len(data.classes)
     count = len(names) if names else detector.classes()
+    if names and data.options.classes and (moved := _out_of_place(names, data)):
+        return (
+            f"--classes lists {moved[0]!r} in another place than {detector.name} stores it, so its mAP would mean "
+            f"nothing. Leave out --classes, or follow the model's order: {', '.join(names):.300}."
+        )
     if names and not data.options.classes:
         missing = missing_from(names, data)
         if not missing:
@@ -53,9 +58,12 @@ def _fit_classes(detector: Detector, data: Dataset) -> Dataset | str:
 
 def _are_synonyms(names: tuple[str, ...], data: Dataset) -> bool:
     """As many classes in a stated order are taken to be the same ones, unless a shared name has another place."""
-    ours, theirs = [plain(name) for name in data.classes], [plain(name) for name in names]
-    same_count = data.numbering != "unordered" and len(ours) == len(theirs)
-    return same_count and all(one == other or one not in theirs for one, other in zip(ours, theirs, strict=True))
+    return data.numbering != "unordered" and len(data.classes) == len(names) and not _out_of_place(names, data)
+
+
+def _out_of_place(names: tuple[str, ...], data: Dataset) -> list[str]:
+    theirs = [plain(name) for name in names]
+    return [ours for ours, other in zip(data.classes, theirs, strict=False) if other != plain(ours) in theirs]
 
 
 def _ids_are_labels(data: Dataset, count: int) -> bool:

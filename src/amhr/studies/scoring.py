@@ -12,7 +12,11 @@ from amhr.metrics.criteria import DEFAULT_CRITERIA
 from amhr.metrics.precision import MATCH_IOU
 
 LEAST_EVIDENCE = 10
+LEAST_OF_A_CLASS = 5
 CLEAR_SHARE = 0.8
+
+Pairs = Counter[tuple[int, int]]
+"""How often an object with the first label was found under the second."""
 
 
 def why_unscorable(
@@ -42,23 +46,39 @@ def why_misleading(detector: Detector, data: Dataset, samples: Sequence[Sample],
     """Given each sample's fault-free detections, also notice a model that finds the objects under other numbers."""
     if problem := why_unscorable(detector, data, samples, found):
         return problem
-    pairs: Counter[tuple[int, int]] = Counter()
+    pairs: Pairs = Counter()
     for boxes, sample in zip(found, samples, strict=True):
         boxes = boxes[boxes.scores >= DEFAULT_CRITERIA.threshold]
         detections, objects = np.nonzero(iou(boxes, sample.objects) >= MATCH_IOU)
         pairs.update(zip(sample.objects.labels[objects].tolist(), boxes.labels[detections].tolist(), strict=True))
-    agreeing = sum(count for (label, given), count in pairs.items() if label == given)
-    # A weak model spreads each of its labels over many classes, where other numbering ties it to one.
-    usual = {given: count for (_, given), count in reversed(pairs.most_common())}
-    renumbered = sum(usual.values())
-    if renumbered < max(LEAST_EVIDENCE, CLEAR_SHARE * pairs.total()) or agreeing > pairs.total() / 2:
+    crossed = [] if detector.class_names() else _crossed(pairs)
+    # One crossed class may be the model's own mistake, unless its place was typed by hand.
+    if len(crossed) < (1 if data.options.classes else 2) and not _mostly_renumbered(pairs):
         return None
-    label, given = next(pair for pair, _ in pairs.most_common() if pair[0] != pair[1])
+    label, given = (crossed or [pair for pair, _ in pairs.most_common() if pair[0] != pair[1]])[0]
     return (
         f"{detector.name} finds the objects of {data.name} under other labels: it gives {given} for "
         f"{data.classes[label - 1]!r}, which is {label}, so its mAP would mean nothing. List the model's classes in "
-        "its order in a file given with --classes."
+        "its order in a file given with --classes or, if the order is right, use more images."
     )
+
+
+def _mostly_renumbered(pairs: Pairs) -> bool:
+    """A weak model spreads each of its labels over many classes, where other numbering ties it to one."""
+    agreeing = sum(count for (label, given), count in pairs.items() if label == given)
+    usual = {given: count for (_, given), count in reversed(pairs.most_common())}
+    return sum(usual.values()) >= max(LEAST_EVIDENCE, CLEAR_SHARE * pairs.total()) and agreeing <= pairs.total() / 2
+
+
+def _crossed(pairs: Pairs) -> list[tuple[int, int]]:
+    """Return each class and other label that nearly always go together, however common the classes in place are."""
+    return [
+        (label, given)
+        for (label, given), count in pairs.most_common()
+        if label != given
+        and count >= LEAST_OF_A_CLASS
+        and count >= CLEAR_SHARE * sum(n for pair, n in pairs.items() if pair[0] == label or pair[1] == given)
+    ]
 
 
 def truth(samples: Sequence[Sample]) -> tuple[list[Boxes], list[Ignored]]:
