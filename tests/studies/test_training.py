@@ -165,6 +165,15 @@ def test_a_split_without_objects_is_refused_before_any_work(few, split, tmp_path
     assert not (tmp_path / "run").exists()
 
 
+def test_copies_of_training_images_are_no_test_split(few):
+    with pytest.raises(amhr.InputError, match="2 of 2 test images are copies"):
+        amhr.train(
+            SMALL,
+            replace(few, test=tuple(replace(each, name=f"copy of {each.name}") for each in few.train[:2])),
+            **QUICK,
+        )
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("name", [SMALL, "faster-rcnn-resnet34", "yolov3-darknet53"])
 def test_it_trains_on_a_gpu(name, few):

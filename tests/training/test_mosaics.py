@@ -4,6 +4,7 @@ import torch
 from PIL import Image
 
 import amhr
+from amhr.data.dataset import Sample
 from amhr.detectors.trainable.backbones import RANDOM
 from amhr.detectors.trainable.blueprint import Blueprint
 from amhr.detectors.trainable.catalogue import CATALOGUE
@@ -40,13 +41,29 @@ def test_every_box_lies_exactly_on_its_object(tmp_path, name, width, height, siz
 
 
 def test_all_eight_orientations_come_up(tmp_path):
-    mosaics, seen = Mosaics(marked(tmp_path, 128, 128), 128, CATALOGUE["ssd-vgg16"].zoom), set()
-    for seed in range(60):
+    mosaics, seen = Mosaics(marked(tmp_path, 400, 400), 400, CATALOGUE["ssd-vgg16"].zoom), set()
+    for seed in range(15):
         image, target = mosaics.draw([seed])
-        red = (image[0] - image[1] > 0.4).nonzero().float().mean(0)
-        for x1, y1, x2, y2 in target["boxes"].tolist():
-            seen.add((x2 - x1 > y2 - y1, bool(red[0] < (y1 + y2) / 2), bool(red[1] < (x1 + x2) / 2)))
+        for x1, y1, x2, y2 in target["boxes"].round().long().tolist():
+            for y, x in (image[0] - image[1] > 0.4)[y1:y2, x1:x2].nonzero()[:1].tolist():
+                seen.add((x2 - x1 > y2 - y1, y < (y2 - y1) / 2, x < (x2 - x1) / 2))
     assert len(seen) == 8
+
+
+def test_an_object_that_fills_its_image_is_shown_whole(tmp_path):
+    mosaics = Mosaics(marked(tmp_path, 100, 80), 128, lambda *_: (2.0, 2.0))
+    boxes = torch.cat([mosaics.draw([seed])[1]["boxes"] for seed in range(20)])
+    assert (boxes[:, 2:] - boxes[:, :2]).max() > 120
+
+
+def test_background_images_are_shown_beside_objects(tmp_path):
+    (sample,) = marked(tmp_path, 300, 300)
+    Image.new("RGB", (300, 300), (0, 0, 255)).save(tmp_path / "blue.png")
+    mosaics = Mosaics([sample, Sample("blue", tmp_path / "blue.png")], 300, CATALOGUE["ssd-vgg16"].zoom)
+    drawn = [mosaics.draw([seed]) for seed in range(20)]
+    blue = [len(target["boxes"]) for image, target in drawn if (image[2] - image[0] > 0.4).any()]
+    assert blue
+    assert all(blue)
 
 
 def test_a_mosaic_depends_on_its_seed_alone(scenes):

@@ -177,7 +177,7 @@ def _rows(findings: Findings) -> list[list[str]]:
 
 def map50(value: float | None, interval: Interval | None) -> str:
     if value is None:
-        return "none: the images have no objects in the model's classes"
+        return "none: it needs labelled objects, numbered as the model's classes are"
     return f"{100 * value:.1f}" + (f" ({100 * interval.low:.1f} to {100 * interval.high:.1f})" if interval else "")
 
 

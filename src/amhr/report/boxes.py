@@ -20,6 +20,7 @@ def side_by_side(image: Tensor, sets: Mapping[str, Boxes], classes: Sequence[str
     zoom = PANEL / max(image.shape[1:])
     width, height = (max(round(zoom * size), 1) for size in (image.shape[2], image.shape[1]))
     image = image[:3] if len(image) >= 3 else image[:1].expand(3, -1, -1)
+    image = image / image.max().clamp(min=1e-6)  # 12 bits stored in 16 would look black
     scene = Image.fromarray(image.mul(255).round().byte().permute(1, 2, 0).numpy()).resize((width, height))
     sheet = Image.new("RGB", (len(sets) * (width + _GAP) - _GAP, height + _HEADING), "white")
     for number, (title, boxes) in enumerate(sets.items()):

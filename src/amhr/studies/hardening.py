@@ -1,13 +1,12 @@
 """The main job: choose a plan, build the hardened model, and verify it on held-out images and faults."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from torch import nn
 
-from amhr.data.dataset import Dataset, Sample
+from amhr.data.dataset import Dataset
 from amhr.detectors.adapters import as_detector
 from amhr.detectors.detector import Detector
 from amhr.engine.exposure import Exposure
@@ -41,7 +40,6 @@ from amhr.studies.workshop import Workshop
 PLAN_FILE = "plan.json"
 MODEL_FILE = "hardened.safetensors"
 BEFORE_FILE = "trials-before.parquet"
-TOLERATED_COPIES = 0.05
 
 
 class Verification(Findings):
@@ -138,7 +136,7 @@ def harden(
             raise InputError(reason)
 
     job = Job("harden", detector, data, [*train, *test], settings, **inputs)
-    _require_held_out(job, train, test)
+    job.require_held_out(train, test)
     if search_from is not None:
         require_same_search(search_from, shared, job, settings, [sample.name for sample in train])
     seen = survey(detector, test[0].image())
@@ -153,20 +151,6 @@ def harden(
             _build_and_verify(run, shop, problem, choice)
         stored = Plan.read(run.folder.path / PLAN_FILE)
         return Hardening(run.summary(HardenSummary), apply_plan(detector.model, stored), stored, run.kept)
-
-
-def _require_held_out(job: Job, train: Sequence[Sample], test: Sequence[Sample]) -> None:
-    """Splits share no file, but a file may have been copied. Published datasets hold a few such pairs."""
-    prints = job.images.images
-    seen = {prints[sample.name]: sample for sample in train}
-    if copies := [sample for sample in test if prints[sample.name] in seen]:
-        message = (
-            f"{len(copies):,} of {len(test):,} test images are copies of training images, as {copies[0].place} is of "
-            f"{seen[prints[copies[0].name]].place}, so they are not held out. Remove them from one split."
-        )
-        if len(copies) > TOLERATED_COPIES * len(test):
-            raise InputError(message)
-        logging.getLogger("amhr").warning("%s", message)
 
 
 def _choose(shop: Workshop, problem: Problem) -> Choice:

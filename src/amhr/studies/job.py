@@ -19,12 +19,14 @@ from amhr.data.dataset import DataOptions, Dataset, Sample
 from amhr.data.text import read_text
 from amhr.detectors.detector import Detector, Source
 from amhr.detectors.identity import fingerprint_model
+from amhr.errors import InputError
 from amhr.stored import Record, Versioned
 from amhr.studies.bench import calibration_samples
 from amhr.studies.settings import FaultSettings, Out, Under
 from amhr.studies.shrinking import require_visible_objects
 
 IMAGES_FILE = "images.json"
+TOLERATED_COPIES = 0.05
 
 _LIBRARIES = ("amhr", "torch", "torchvision", "numpy", "pillow")
 
@@ -96,6 +98,19 @@ class Job:
             "settings": values,
             "fingerprints": fingerprints,
         }
+
+    def require_held_out(self, train: Sequence[Sample], test: Sequence[Sample]) -> None:
+        """Splits share no file, but a file may have been copied. Published datasets hold a few such pairs."""
+        prints = self.images.images
+        seen = {prints[sample.name]: sample for sample in train}
+        if copies := [sample for sample in test if prints[sample.name] in seen]:
+            message = (
+                f"{len(copies):,} of {len(test):,} test images are copies of training images, and so not held out. "
+                f"{copies[0].place} is one of {seen[prints[copies[0].name]].place}. Remove them from one split."
+            )
+            if len(copies) > TOLERATED_COPIES * len(test):
+                raise InputError(message)
+            logging.getLogger("amhr").warning("%s", message)
 
     @contextmanager
     def open(self, out: Out) -> Iterator["Run"]:

@@ -83,7 +83,9 @@ def train(
         torch.manual_seed(settings.seed)
         first = start(blueprint, str(backbone))
         untrained = as_detector(first.model, architecture)
-        with Job("train", untrained, data, data.train + data.test, settings).open(out) as run:
+        job = Job("train", untrained, data, data.train + data.test, settings)
+        job.require_held_out(data.train, data.test)
+        with job.open(out) as run:
             file = run.folder.path / MODEL_FILE
             if not run.complete:
                 frozen = first.early if where.type == "cpu" else []

@@ -26,7 +26,7 @@ class TrainSettings(Record):
     seed: int = Field(ge=0, lt=2**63)
 
     def batch_for(self, size: int) -> int:
-        """A CPU gets further on many small steps. A mosaic below 384 pixels is a single window, so it takes more."""
+        """A CPU gets further on many small steps, but batch norms need more than two small images."""
         return self.batch or (8 if self.device != "cpu" else 2 if size >= 384 else 4)
 
     def share(self, epochs: float, seconds: float) -> float:

@@ -37,8 +37,9 @@ class Window:
     """The enlargement along x and y."""
 
     @property
-    def area(self) -> float:
-        return 0.0 if self.aim is None else float(((self.aim[2:] - self.aim[:2]) * self.factors).prod())
+    def sides(self) -> np.ndarray:
+        """The width and height that the aim will have."""
+        return np.zeros(2) if self.aim is None else (self.aim[2:] - self.aim[:2]) * self.factors
 
 
 class Mosaics:
@@ -58,7 +59,10 @@ class Mosaics:
         rng = np.random.default_rng(seed)
         cells = [(x, y, x2 - x, y2 - y) for y, y2 in self._spans(rng) for x, x2 in self._spans(rng)]
         cells.sort(key=lambda cell: min(cell[2:]))
-        windows = sorted((self._window(rng) for _ in cells), key=lambda window: window.area)
+        windows = sorted((self._window(rng) for _ in cells), key=lambda window: window.sides.prod())
+        largest = windows[-1].sides
+        if largest.clip(max=min(cells[-1][2:])).prod() < LEAST_VISIBLE * largest.prod():
+            cells, windows = [(0, 0, self._size, self._size)], windows[-1:]  # or it would never be learnt
         pieces = [_turned(window, cell[2:], rng) for window, cell in zip(windows, cells, strict=True)]
         image = torch.empty(len(pieces[0][0]), self._size, self._size)
         for (x, y, width, height), (pixels, rows) in zip(cells, pieces, strict=True):
@@ -69,7 +73,8 @@ class Mosaics:
 
     def _spans(self, rng: np.random.Generator) -> list[tuple[int, int]]:
         """Cut a side into uneven parts, so that large objects find a cell that holds them."""
-        count = max(round(self._size / WINDOW), 1)
+        # SSD learns background only from images that hold an object too, so empty windows must share one.
+        count = max(round(self._size / WINDOW), 2)
         cuts = (np.arange(1, count) + rng.uniform(-0.3, 0.3, count - 1)) * self._size / count
         edges = [0, *cuts.astype(int).tolist(), self._size]
         return list(pairwise(edges))
