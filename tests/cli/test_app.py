@@ -51,6 +51,16 @@ def test_without_out_each_job_has_its_own_folder(amhr, tmp_path):
     assert "generated" in outputs[0]
 
 
+def test_train_and_then_inspect_the_result(amhr):
+    options = "--epochs 0.08 --size 64 --backbone random --out run"
+    code, out, err = amhr("train", "ssd-mobilenetv2", "builtin:demo", *options.split())
+    assert code == 0
+    assert "in 2 steps" in out
+    assert "run/model.safetensors as MODEL" in out
+    assert "on 32 test images" in err
+    assert "backbone.features.0" in amhr("inspect", "run/model.safetensors")[1]
+
+
 def test_harden_and_then_inspect_the_result(amhr):
     options = "--layers backbone.features.[04] --layers *.extra.* --trials 100 --images 2 --bits 30 --out run"
     code, out, _ = amhr("harden", *DEMO, "--method", "handcrafted", "--ratios", "1,0.25,0", *options.split())

@@ -166,12 +166,9 @@ def test_a_split_without_objects_is_refused_before_any_work(few, split, tmp_path
 
 
 def test_copies_of_training_images_are_no_test_split(few):
+    copies = tuple(replace(each, name=f"copy of {each.name}") for each in few.train[:2])
     with pytest.raises(amhr.InputError, match="2 of 2 test images are copies"):
-        amhr.train(
-            SMALL,
-            replace(few, test=tuple(replace(each, name=f"copy of {each.name}") for each in few.train[:2])),
-            **QUICK,
-        )
+        amhr.train(SMALL, replace(few, test=copies), **QUICK)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -39,8 +39,8 @@ def test_it_learns_from_random_weights_and_is_hardened(name, scenes, tmp_path):
     assert result.map50 > 0.5
     detector = amhr.load_detector(tmp_path / "train/model.safetensors")
     assert assert_engines_agree(detector, few, trials=30, images=2).sdc.count > 0
-    hardened = amhr.harden(detector, few, trials=60, search_trials=60, images=4, out=tmp_path / "harden")
-    assert hardened.summary.fallback is None
+    hardened = amhr.harden(detector, few, trials=60, search_trials=60, out=tmp_path / "harden")
+    assert hardened.summary.after.fallback is None
     assert hardened.summary.after.map50 == pytest.approx(hardened.summary.before.map50, abs=0.05)
     again = amhr.load_detector(tmp_path / "harden/hardened.safetensors")
     assert fingerprint_model(again.model) == fingerprint_model(hardened.model)
