@@ -34,7 +34,7 @@ def test_one_step_and_a_few_trials(name, scenes):
 @pytest.mark.parametrize("name", CATALOGUE)
 def test_it_learns_from_random_weights_and_is_hardened(name, scenes, tmp_path):
     few = replace(scenes, train=scenes.train[:24], test=scenes.test[:8])
-    result = amhr.train(name, few, epochs=30, backbone="random", out=tmp_path / "train")
+    result = amhr.train(name, few, epochs=20, backbone="random", out=tmp_path / "train")
     print(f"{name}: mAP50 {result.map50:.3f} after {result.summary.seconds:.0f} s")
     assert result.map50 > 0.5
     detector = amhr.load_detector(tmp_path / "train/model.safetensors")
