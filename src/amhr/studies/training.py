@@ -90,7 +90,7 @@ def train(
             if not run.complete:
                 frozen = first.early if where.type == "cpu" else []
                 rate = settings.learning_rate or kind.rate
-                trainer = Trainer(first.model, first.pretrained, frozen, rate, where, mixed)
+                trainer = Trainer(first.model, first.slower, frozen, rate, where, mixed)
                 course = Course(trainer, blueprint, data, settings, run.folder)
                 end = course.run(progress, on_check)
                 run.folder.write(MODEL_FILE, encode_trained(blueprint, trainer.weights()))

@@ -18,10 +18,10 @@ _LEAST_STD = 1e-5
 
 @dataclass(frozen=True)
 class Start:
-    """`pretrained` are the modules that have ImageNet weights, and `early` those of them that can stay as they are."""
+    """`slower` gives ImageNet's modules their share of the learning rate. The `early` ones can stay as they are."""
 
     model: nn.Module
-    pretrained: list[nn.Module]
+    slower: dict[nn.Module, float]
     early: list[nn.Module]
 
 
@@ -53,8 +53,8 @@ def start(blueprint: Blueprint, weights: str) -> Start:
     network = backbone(kind.backbone, len(blueprint.mean), weights)
     model = assemble(blueprint, network)
     if weights == RANDOM:
-        return Start(model, [], [])
+        return Start(model, {}, [])
     before = takewhile(lambda named: named[0] != kind.late, network.named_modules())
     early = [module for path, module in before if path and not kind.late.startswith(f"{path}.")]
     # ImageNet's first layer knows colour and grey. It has to learn what any other band means.
-    return Start(model, [network], early if len(blueprint.mean) in (1, 3) else [])
+    return Start(model, {network: kind.pretrained_share}, early if len(blueprint.mean) in (1, 3) else [])

@@ -14,7 +14,6 @@ from amhr.errors import InputError
 from amhr.training.mosaics import Example
 
 WARM_UP = 0.05
-PRETRAINED_RATE = 0.3
 WEIGHT_DECAY = 0.05
 LARGEST_GRADIENT = 10.0
 
@@ -29,12 +28,12 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 class Trainer:
-    """AdamW on a detector whose `backbone` may run in bfloat16. `pretrained` modules learn more slowly."""
+    """AdamW on a detector whose `backbone` may run in bfloat16. `slower` modules get a share of the `rate`."""
 
     def __init__(
         self,
         model: nn.Module,
-        pretrained: Collection[nn.Module],
+        slower: Mapping[nn.Module, float],
         frozen: Collection[nn.Module],
         rate: float,
         device: torch.device,
@@ -44,11 +43,11 @@ class Trainer:
         self._device, self._mixed = device, mixed
         for module in frozen:
             module.requires_grad_(False).eval()
-        slow = {parameter for module in pretrained for parameter in module.parameters()}
+        shares = {parameter: share for module, share in slower.items() for parameter in module.parameters()}
         self._parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
         groups = defaultdict(list)
         for each in self._parameters.values():
-            groups[rate * (PRETRAINED_RATE if each in slow else 1), WEIGHT_DECAY if each.ndim > 1 else 0].append(each)
+            groups[rate * shares.get(each, 1), WEIGHT_DECAY if each.ndim > 1 else 0].append(each)
         self._optimiser = torch.optim.AdamW(
             [{"params": group, "peak": peak, "weight_decay": decay} for (peak, decay), group in groups.items()],
             fused=True,

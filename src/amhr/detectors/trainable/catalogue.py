@@ -19,7 +19,10 @@ Zoom = Callable[[int, int, int], tuple[float, float]]
 
 @dataclass(frozen=True)
 class Architecture:
-    """`backbone` is timm's name. `late` is its first module that a CPU trains. `rate` is for the layers added to it."""
+    """`backbone` is timm's name, and `late` its first module that a CPU trains.
+
+    `rate` is the learning rate of new layers, and ImageNet's layers get `pretrained_share` of it.
+    """
 
     build: Callable[[Any, Blueprint], nn.Module]
     zoom: Zoom
@@ -27,6 +30,7 @@ class Architecture:
     late: str
     size: int
     rate: float
+    pretrained_share: float = 0.3
 
 
 _RCNN_VGG = faster_rcnn.faster_rcnn_vgg, faster_rcnn.zoom
@@ -36,7 +40,7 @@ CATALOGUE = {
     "yolov3-darknet53": Architecture(yolov3.YoloV3, yolov3.zoom, "darknet53.c2ns_in1k", "stages.3", 416, 5e-4),
     "ssd-vgg16": Architecture(ssd.ssd_vgg, ssd.zoom, "vgg16.tv_in1k", "features.17", 300, 2e-4),
     "ssd-vgg19": Architecture(ssd.ssd_vgg, ssd.zoom, "vgg19.tv_in1k", "features.19", 300, 2e-4),
-    "ssd-mobilenetv2": Architecture(ssd.ssd_mobilenet, ssd.zoom, "mobilenetv2_100.ra_in1k", "blocks.2", 512, 1e-3),
+    "ssd-mobilenetv2": Architecture(ssd.ssd_mobilenet, ssd.zoom, "mobilenetv2_100.ra_in1k", "blocks.2", 512, 6e-4, 0.7),
     "faster-rcnn-vgg16": Architecture(*_RCNN_VGG, "vgg16.tv_in1k", "features.17", 448, 2e-4),
     "faster-rcnn-vgg19": Architecture(*_RCNN_VGG, "vgg19.tv_in1k", "features.19", 448, 2e-4),
     "faster-rcnn-resnet34": Architecture(*_RCNN_RESNET, "resnet34.tv_in1k", "layer3", 448, 3e-4),

@@ -12,6 +12,7 @@ from torchvision.ops import Conv2dNormActivation
 from amhr.detectors.trainable.blueprint import Blueprint
 
 _SIX_LEVELS_FROM = 300
+_WIDTH = 256
 
 
 def ssd_vgg(network: Any, blueprint: Blueprint) -> SSD:
@@ -23,22 +24,27 @@ def ssd_vgg(network: Any, blueprint: Blueprint) -> SSD:
 
 
 def ssd_mobilenet(network: Any, blueprint: Blueprint) -> SSD:
-    body = MobileNetLevels(network)
-    return _ssd(body, blueprint, smallest=26, ratios=[[2, 3], [2, 3], [2, 3], [2], [2]])
+    # At a stride of 16, few default boxes overlap a small object by half.
+    model = _ssd(MobileNetLevels(network), blueprint, smallest=26, ratios=[[2, 3]] * 3 + [[2]] * 2, iou=0.4)
+    for layer in model.head.modules():
+        if isinstance(layer, nn.Conv2d):
+            nn.init.normal_(layer.weight, std=0.005)
+    return model
 
 
 class MobileNetLevels(nn.Module):
-    """Five levels, from stride 16. The new ones have no batch norm, whose statistics need more than a few values."""
+    """Five levels, from stride 16. The last three have no batch norm, whose statistics need more than a few values."""
 
-    out_channels = (256, 1280, 512, 256, 256)
+    out_channels = (_WIDTH,) * 5
 
     def __init__(self, network: Any) -> None:
         super().__init__()
         self.features = nn.Sequential(network.conv_stem, network.bn1, *network.blocks[:5])
-        # MobileNetV2's blocks end in a narrow linear layer, from which a head alone tells little.
-        self.widen = Conv2dNormActivation(96, self.out_channels[0])
-        top = nn.Sequential(*network.blocks[5:], network.conv_head, network.bn2)
-        self.extra = nn.ModuleList([top, _halving(1280, 512), _halving(512, 256), _halving(256, 256)])
+        # MobileNetV2's blocks end in a narrow linear layer, from which a head alone tells little. Its own last layer
+        # is so wide that each of AdamW's steps would throw a head's scores about.
+        self.widen = Conv2dNormActivation(96, _WIDTH)
+        top = nn.Sequential(*network.blocks[5:], Conv2dNormActivation(320, _WIDTH))
+        self.extra = nn.ModuleList([top, _halving(), _halving(), _halving()])
 
     def forward(self, batch: Tensor) -> dict[str, Tensor]:
         batch = self.features(batch)
@@ -48,17 +54,18 @@ class MobileNetLevels(nn.Module):
         return {str(number): level for number, level in enumerate(levels)}
 
 
-def _halving(inputs: int, outputs: int) -> nn.Module:
-    middle = outputs // 2
-    return nn.Sequential(nn.Conv2d(inputs, middle, 1), nn.ReLU(), nn.Conv2d(middle, outputs, 3, 2, 1), nn.ReLU())
+def _halving() -> nn.Module:
+    middle = _WIDTH // 2
+    return nn.Sequential(nn.Conv2d(_WIDTH, middle, 1), nn.ReLU(), nn.Conv2d(middle, _WIDTH, 3, 2, 1), nn.ReLU())
 
 
-def _ssd(body: Any, blueprint: Blueprint, smallest: int, ratios: Sequence[list[int]]) -> SSD:
+def _ssd(body: Any, blueprint: Blueprint, smallest: int, ratios: Sequence[list[int]], iou: float = 0.5) -> SSD:
     """Default boxes start at `smallest` pixels and double with the stride, but never outgrow SSD's even spacing."""
     count, size = len(body.out_channels), blueprint.size
     scales = np.minimum(smallest * 2.0 ** np.arange(count + 1) / size, np.linspace(0.2, 1.05, count + 1))
     anchors = DefaultBoxGenerator(ratios[:count], scales=scales.tolist())
-    return SSD(body, anchors, (size, size), len(blueprint.classes) + 1, list(blueprint.mean), list(blueprint.std))
+    classes, mean, std = len(blueprint.classes) + 1, list(blueprint.mean), list(blueprint.std)
+    return SSD(body, anchors, (size, size), classes, mean, std, iou_thresh=iou)
 
 
 def zoom(height: int, width: int, size: int) -> tuple[float, float]:
