@@ -18,7 +18,7 @@ _LEAST_STD = 1e-5
 
 @dataclass(frozen=True)
 class Start:
-    """`slower` gives ImageNet's modules their share of the learning rate. The `early` ones can stay as they are."""
+    """`slower` gives the backbone its share of the learning rate. Its `early` modules can stay as they are."""
 
     model: nn.Module
     slower: dict[nn.Module, float]
@@ -53,7 +53,7 @@ def start(blueprint: Blueprint, weights: str) -> Start:
     network = backbone(kind.backbone, len(blueprint.mean), weights)
     model = assemble(blueprint, network)
     if weights == RANDOM:
-        return Start(model, {}, [])
+        return Start(model, {network: kind.random_share}, [])
     before = takewhile(lambda named: named[0] != kind.late, network.named_modules())
     early = [module for path, module in before if path and not kind.late.startswith(f"{path}.")]
     # ImageNet's first layer knows colour and grey. It has to learn what any other band means.

@@ -21,7 +21,7 @@ Zoom = Callable[[int, int, int], tuple[float, float]]
 class Architecture:
     """`backbone` is timm's name, and `late` its first module that a CPU trains.
 
-    `rate` is the learning rate of new layers, and ImageNet's layers get `pretrained_share` of it.
+    `rate` is the learning rate of new layers, and the backbone gets one of the two shares of it, by its weights.
     """
 
     build: Callable[[Any, Blueprint], nn.Module]
@@ -31,6 +31,7 @@ class Architecture:
     size: int
     rate: float
     pretrained_share: float = 0.3
+    random_share: float = 1.0
 
 
 _RCNN_VGG = faster_rcnn.faster_rcnn_vgg, faster_rcnn.zoom
@@ -41,8 +42,8 @@ CATALOGUE = {
     "ssd-vgg16": Architecture(ssd.ssd_vgg, ssd.zoom, "vgg16.tv_in1k", "features.17", 300, 2e-4),
     "ssd-vgg19": Architecture(ssd.ssd_vgg, ssd.zoom, "vgg19.tv_in1k", "features.19", 300, 2e-4),
     "ssd-mobilenetv2": Architecture(ssd.ssd_mobilenet, ssd.zoom, "mobilenetv2_100.ra_in1k", "blocks.2", 512, 6e-4, 0.7),
-    "faster-rcnn-vgg16": Architecture(*_RCNN_VGG, "vgg16.tv_in1k", "features.17", 448, 2e-4),
-    "faster-rcnn-vgg19": Architecture(*_RCNN_VGG, "vgg19.tv_in1k", "features.19", 448, 2e-4),
+    "faster-rcnn-vgg16": Architecture(*_RCNN_VGG, "vgg16.tv_in1k", "features.17", 448, 1e-3, 0.06, 0.2),
+    "faster-rcnn-vgg19": Architecture(*_RCNN_VGG, "vgg19.tv_in1k", "features.19", 448, 1e-3, 0.06, 0.2),
     "faster-rcnn-resnet34": Architecture(*_RCNN_RESNET, "resnet34.tv_in1k", "layer3", 448, 3e-4),
     "faster-rcnn-resnet50": Architecture(*_RCNN_RESNET, "resnet50.a1_in1k", "layer3", 448, 3e-4),
 }

@@ -1,7 +1,8 @@
-"""torchvision's Faster R-CNN on a VGG, as first published, or on a ResNet with a feature pyramid."""
+"""torchvision's Faster R-CNN with a feature pyramid, on a VGG or a ResNet."""
 
 from typing import Any
 
+from torch import nn
 from torchvision.models.detection import FasterRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.backbone_utils import BackboneWithFPN
@@ -11,23 +12,29 @@ from torchvision.ops import MultiScaleRoIAlign
 from amhr.detectors.trainable.blueprint import Blueprint
 
 _LONGER_SIDE = 2
-_POOLED, _PYRAMID, _HIDDEN = 7, 128, 512
+_POOLED, _CHANNELS, _HIDDEN = 7, 128, 512
+_TRAINED_ROIS = 192
 
 
 def faster_rcnn_vgg(network: Any, blueprint: Blueprint) -> FasterRCNN:
-    body = network.features[:-1]  # the last pooling would leave a stride of 32
-    body.out_channels = 512
-    return _faster_rcnn(body, blueprint, [(24, 48, 96, 192)], ["0"])
+    """The first Faster R-CNN read only the last map, whose stride of 16 is too coarse for overhead objects."""
+    poolings = [number for number, layer in enumerate(network.features) if isinstance(layer, nn.MaxPool2d)]
+    levels = {str(pooling - 1): str(number) for number, pooling in enumerate(poolings[-2:])}
+    # Nothing in a VGG keeps its maps to a scale, so the pyramid does.
+    body = BackboneWithFPN(network.features, levels, [512, 512], _CHANNELS, norm_layer=nn.BatchNorm2d)
+    return _faster_rcnn(body, blueprint, [(24, 36), (56, 84), (128, 200)], list(levels.values()), iou=0.5)
 
 
 def faster_rcnn_resnet(network: Any, blueprint: Blueprint) -> FasterRCNN:
     stages = network.feature_info[-3:]
     levels = {stage["module"]: str(number) for number, stage in enumerate(stages)}
-    body = BackboneWithFPN(network, levels, [stage["num_chs"] for stage in stages], _PYRAMID)
+    body = BackboneWithFPN(network, levels, [stage["num_chs"] for stage in stages], _CHANNELS)
     return _faster_rcnn(body, blueprint, [(28,), (56,), (112,), (224,)], list(levels.values()))
 
 
-def _faster_rcnn(body: Any, blueprint: Blueprint, anchors: list[tuple[int, ...]], pooled: list[str]) -> FasterRCNN:
+def _faster_rcnn(
+    body: Any, blueprint: Blueprint, anchors: list[tuple[int, ...]], pooled: list[str], iou: float = 0.7
+) -> FasterRCNN:
     return FasterRCNN(
         body,
         min_size=blueprint.size,
@@ -35,6 +42,7 @@ def _faster_rcnn(body: Any, blueprint: Blueprint, anchors: list[tuple[int, ...]]
         image_mean=list(blueprint.mean),
         image_std=list(blueprint.std),
         rpn_anchor_generator=AnchorGenerator(tuple(anchors), ((0.5, 1.0, 2.0),) * len(anchors)),
+        rpn_fg_iou_thresh=iou,
         rpn_pre_nms_top_n_train=1000,
         rpn_post_nms_top_n_train=500,
         rpn_post_nms_top_n_test=300,
@@ -42,7 +50,7 @@ def _faster_rcnn(body: Any, blueprint: Blueprint, anchors: list[tuple[int, ...]]
         box_roi_pool=MultiScaleRoIAlign(pooled, _POOLED, 2, canonical_scale=64),
         box_head=TwoMLPHead(body.out_channels * _POOLED**2, _HIDDEN),
         box_predictor=FastRCNNPredictor(_HIDDEN, len(blueprint.classes) + 1),
-        box_batch_size_per_image=192,
+        box_batch_size_per_image=min(_TRAINED_ROIS, blueprint.size // 2),
     )
 
 
